@@ -1,0 +1,131 @@
+"""The programs that a container's command runs, also behind `sh -c`. It reads only the usual shell forms."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pytorchjob_operator.api.names import Json
+
+# Stands for a value that only the running shell knows.
+UNKNOWN = "$?"
+
+_TOKEN = re.compile(
+    r"(?P<skip>[ \t]+|\\\n|#[^\n]*)"
+    r"""|<<-?[ \t]*+['"\\]?(?P<heredoc>\w+)['"]?"""
+    r"|(?P<redirect>(?:\d|&)?[<>]++&?)"
+    r"|(?P<end>[\n;&|()])"
+    r"""|(?P<word>(?:\$\([^()]*+\)|[^\s;&|()<>'"\\]|\\.|'[^']*+'?|"(?:[^"\\]|\\.)*+"?)++)""",
+    re.DOTALL,
+)
+_QUOTING = re.compile(r"""\\\n|\\(.)|'([^']*)'?|"((?:[^"\\]|\\.)*+)"?""", re.DOTALL)
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_PYTHON = re.compile(r"python[\d.]*")
+_SHELLS = {"sh", "bash", "dash", "ash", "zsh"}
+# These run the command that follows their own arguments.
+_WRAPPERS = {"env", "exec", "time", "timeout", "nice", "nohup", "stdbuf", "tini", "dumb-init"}
+_WRAPPERS |= {"uv", "poetry", "conda", "micromamba"}
+_WRAPPER_ARGUMENT = re.compile(r"-.*|run|[\d.]+[smhd]?")
+_TAKES_NAME = {"-n", "--name", "-p", "--prefix", "-u", "-s"}
+_OPENS, _CLOSES = {"if", "case", "for", "while", "until"}, {"fi", "esac", "done"}
+_KEYWORDS = _OPENS | _CLOSES | {"then", "else", "elif", "do", "!", "{", "}"}
+_STARTS_NO_RANK = {"echo", "tee", "sleep", "wait", "exit", "true", "cp", "mv", "rm", "ls", "touch", "sync"}
+_MOST_ASSIGNMENTS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    # The program has no directory, and any Python is `python`. Variables are not expanded.
+    words: tuple[str, ...]
+    # What the script has set before, in order. None if it may have set anything.
+    assignments: tuple[tuple[str, str], ...] | None
+    # Perhaps only some pods run it.
+    is_conditional: bool
+
+    @property
+    def module_words(self) -> tuple[str, ...]:
+        """What follows `python -m`."""
+        if self.words[0] == "python" and "-m" in self.words[:6]:
+            return self.words[self.words.index("-m") + 1 :]
+        return ()
+
+
+def words_of(container: Json) -> tuple[str, ...]:
+    return tuple(map(str, (*(container.get("command") or ()), *(container.get("args") or ()))))
+
+
+def commands_of(words: tuple[str, ...]) -> list[Command]:
+    """In order, less those that cannot start a rank."""
+    assignments, program = _unwrap(list(words))
+    script = _script_of(program)
+    commands: list[Command] = []
+    depth, follows_test, is_known = 0, False, True
+    for line in [program] if script is None else _split(script):
+        keywords = next((i for i, word in enumerate(line) if word not in _KEYWORDS), len(line))
+        depth += sum((word in _OPENS) - (word in _CLOSES) for word in line[:keywords])
+        is_conditional = depth > 0 or follows_test
+        own, program = _unwrap(line[keywords:])
+        name = program[0] if program else "export"
+        follows_test = name in ("[", "[[", "test")
+        if name in ("export", "declare", "readonly", "unset", "read"):
+            own += [(word.partition("=")[0], word.partition("=")[2]) for word in program if "=" in word]
+            own += [(word, UNKNOWN) for word in program[1:] if name in ("unset", "read")]
+            assignments += [(variable, UNKNOWN if is_conditional else value) for variable, value in own]
+        elif name in ("source", ".", "eval"):
+            is_known = False
+        elif name not in _STARTS_NO_RANK:
+            is_known = is_known and len(assignments) <= _MOST_ASSIGNMENTS
+            commands.append(
+                Command(tuple(program), (*assignments, *own) if is_known else None, is_conditional)
+            )
+    return commands
+
+
+def _unwrap(words: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """The variables set in front of a program, and the program with its arguments."""
+    assignments: list[tuple[str, str]] = []
+    is_wrapped = False
+    for i, word in enumerate(words):
+        name = word.rpartition("/")[2]
+        if _ASSIGNMENT.match(word):
+            variable, _, value = word.partition("=")
+            assignments.append((variable, value))
+        elif name in _WRAPPERS:
+            is_wrapped = True
+        elif not (is_wrapped and (_WRAPPER_ARGUMENT.fullmatch(word) or words[i - 1] in _TAKES_NAME)):
+            return assignments, ["python" if _PYTHON.fullmatch(name) else name, *words[i + 1 :]]
+    return assignments, []
+
+
+def _script_of(words: list[str]) -> str | None:
+    if not words or words[0] not in _SHELLS:
+        return None
+    flag = next((i for i, word in enumerate(words) if re.fullmatch(r"-[a-bd-z]*c[a-z]*", word)), len(words))
+    return next((word for word in words[flag + 1 :] if not word.startswith("-")), None)
+
+
+def _split(script: str) -> Iterator[list[str]]:
+    """The words of each simple command, without comments, redirections and here-documents."""
+    words: list[str] = []
+    at, heredoc, is_redirected = 0, "", False
+    while token := _TOKEN.search(script, at):
+        at = token.end()
+        if token["word"] and not is_redirected:
+            words.append(_QUOTING.sub(lambda quoted: quoted[1] or quoted[2] or quoted[3] or "", token[0]))
+        elif token["end"] and words:
+            yield words
+            words = []
+        if not token["skip"]:
+            is_redirected = bool(token["redirect"])
+        heredoc = token["heredoc"] or heredoc
+        if heredoc and token[0] == "\n":
+            at, heredoc = _after_line(script, at, heredoc), ""
+    if words:
+        yield words
+
+
+def _after_line(script: str, at: int, line: str) -> int:
+    while (end := script.find("\n", at)) >= 0:
+        if script[at:end].strip() == line:
+            return end + 1
+        at = end + 1
+    return len(script)
