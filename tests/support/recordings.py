@@ -22,5 +22,9 @@ class Ending:
 def recorded(fault, launcher):
     """How the pod with the fault ended, and how its peer did. None for one that did not end."""
     [run] = [run for run in _RUNS if (run["fault"], run["launcher"]) == (fault, launcher)]
+    return endings_of(run)
+
+
+def endings_of(run):
     pods = run["culprit"], run["peer"]
     return [pod and Ending(pod["seconds"], pod["exitCode"], "\n".join([*pod["log"], ""])) for pod in pods]
