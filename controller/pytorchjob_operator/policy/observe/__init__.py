@@ -1,0 +1,1 @@
+"""Stage 1: what each rank is doing. Facts, and no prose."""
