@@ -7,22 +7,17 @@ from pytorchjob_operator.api.job import Job, Replicas, RestartPolicy
 from pytorchjob_operator.api.names import Role
 from pytorchjob_operator.api.settings import Settings
 from pytorchjob_operator.api.text import quote, some_of
-from pytorchjob_operator.render.environment import rank_environment
+from pytorchjob_operator.render.environment import coordinates_itself, rank_environment
 from pytorchjob_operator.render.gang import gang_named
-from pytorchjob_operator.render.gpus import wants_accelerator
+from pytorchjob_operator.render.launch_advice import launch_advice
 
 
 def advice(job: Job, wiring: Wiring, settings: Settings) -> Iterator[tuple[str, str]]:
     """Each warning's event reason and message."""
-    if job.elastic and job.elastic.max_restarts is None:
-        yield (
-            "MaxRestartsUnset",
-            "elasticPolicy.maxRestarts is unset, and with torchrun's default of 0 the workers survive no"
-            " loss. Set it, for example to 100.",
-        )
+    yield from launch_advice(job, wiring, settings)
+    yield from _overridden_sources(job)
     for role, replicas in sorted(job.replicas.items()):
         yield from _overridden_variables(job, wiring, role, replicas)
-        yield from _one_process_per_core(wiring, settings, role, replicas)
         yield from _scratch_volumes(job, role, replicas)
         yield from _template_conflicts(settings, role, replicas)
 
@@ -49,31 +44,36 @@ def _overridden_variables(
         )
 
 
-def _one_process_per_core(
-    wiring: Wiring, settings: Settings, role: Role, replicas: Replicas
-) -> Iterator[tuple[str, str]]:
-    container = replicas.container
-    limit = ((container.get("resources") or {}).get("limits") or {}).get("cpu")
-    words = " ".join(map(str, (*(container.get("command") or ()), *(container.get("args") or ()))))
-    told = "--nproc" in words
-    if (
-        limit
-        and wiring.nproc_per_node == "auto"
-        and not told
-        and not wants_accelerator(replicas.pod_spec, settings.gpu)
-    ):
+def _overridden_sources(job: Job) -> Iterator[tuple[str, str]]:
+    """Kubeflow's operator gives workers without a Master no address or rank, so `envFrom` may hold them."""
+    if job.shape.masters or job.elastic or job.shape.size < 2 or coordinates_itself(job):
+        return
+    names = [
+        quote((source.get("configMapRef") or source.get("secretRef") or {}).get("name"))
+        for source in job.replicas[Role.WORKER].container.get("envFrom") or ()
+        if any(name.startswith(source.get("prefix") or "") for name in ("MASTER_ADDR", "WORLD_SIZE", "RANK"))
+    ]
+    if names:
         yield (
-            "NprocPerNodeUnset",
-            f"{role} pods have no accelerator and a CPU limit of {quote(limit)}, but torchrun would start"
-            " one process for each core of the node. If the job uses torchrun, set spec.nprocPerNode, for"
-            ' example to "1".',
+            "EnvFromOverridden",
+            f"The Worker template has envFrom {some_of(names)}. If that sets MASTER_ADDR, MASTER_PORT, RANK"
+            " or WORLD_SIZE, the operator's values win. To keep yours, name MASTER_ADDR under env, with"
+            " valueFrom.",
         )
 
 
 def _scratch_volumes(job: Job, role: Role, replicas: Replicas) -> Iterator[tuple[str, str]]:
+    # What an init container writes is there again in the next pod. A native sidecar is no such container.
+    refilled = {
+        mount.get("name")
+        for container in replicas.pod_spec.get("initContainers") or ()
+        for mount in container.get("volumeMounts") or ()
+        if not mount.get("readOnly") and container.get("restartPolicy") != "Always"
+    }
     on_disk = [
         quote(volume.get("name"))
         for volume in replicas.pod_spec.get("volumes") or ()
+        if volume.get("name") not in refilled
         if "ephemeral" in volume or ("emptyDir" in volume and not (volume["emptyDir"] or {}).get("medium"))
     ]
     if on_disk and job.restarts_as_group and replicas.restart_policy is not RestartPolicy.NEVER:

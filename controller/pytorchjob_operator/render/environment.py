@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from pytorchjob_operator.api.attempt import Wiring
-from pytorchjob_operator.api.job import Elastic, Job
+from pytorchjob_operator.api.commands import words_of
+from pytorchjob_operator.api.job import Elastic, Job, Replicas
 from pytorchjob_operator.api.names import DEFAULT_PORT, Json, Role, pod_name
+from pytorchjob_operator.render.launch import launch_of
 from pytorchjob_operator.render.wiring import declared_port
 
 _OWN_COORDINATION = {"RANK", "PET_NODE_RANK", "MASTER_ADDR", "PET_MASTER_ADDR", "PET_RDZV_ENDPOINT"}
@@ -39,11 +41,29 @@ def rank_environment(job: Job, wiring: Wiring, attempt_number: int, rank: int) -
         env.firm.update(_process_group(job, wiring, rank))
     elif not job.elastic and not coordinates_itself(job):
         env.yielding.update(_process_group(job, wiring, rank))
+    if not job.elastic and not coordinates_itself(job):
+        # Lightning reads this, and not RANK, when it starts a pod's processes itself.
+        env.yielding["NODE_RANK"] = str(rank)
+    if replicas := job.replicas.get(job.shape.slot(rank)[0]):
+        env.yielding.update(_shutdown_timeout(replicas))
     env.firm["PET_NPROC_PER_NODE"] = wiring.nproc_per_node
     env.firm["PET_NNODES"] = "{}:{}".format(*wiring.node_range) if wiring.node_range else str(job.shape.size)
     if job.elastic:
         _add_rendezvous(env, job, job.elastic, wiring, rank)
     return env
+
+
+def _shutdown_timeout(replicas: Replicas) -> dict[str, str]:
+    """torchrun kills its workers 30 s after SIGTERM, which is also a pod's grace period by default."""
+    seconds = replicas.pod_spec.get("terminationGracePeriodSeconds")
+    if not isinstance(seconds, int) or seconds < 0:
+        return {}
+    # This runs for every rank, so a command is read only if it may hold the flag.
+    may_hold_flag = any("--shutdown" in word for word in words_of(replicas.container))
+    launch = launch_of(replicas.container, []) if may_hold_flag else None
+    if launch and launch.flag(launch.launcher.shutdown_timeout) is not None:
+        return {}
+    return {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(seconds)}
 
 
 def _process_group(job: Job, wiring: Wiring, rank: int) -> dict[str, str]:

@@ -17,6 +17,16 @@ def wants_accelerator(pod_spec: Json, gpu: Gpu) -> bool:
     )
 
 
+def accelerator_count(container: Json, gpu: Gpu) -> int:
+    resources = container.get("resources") or {}
+    amounts = (resources.get("requests") or {}) | (resources.get("limits") or {})
+    return sum(
+        int(parse_quantity(amount))
+        for name, amount in amounts.items()
+        if any(fnmatchcase(name, pattern) for pattern in gpu.resource_names)
+    )
+
+
 def _speaks_of_same_taint(own: Json, added: Json) -> bool:
     return (
         (own.get("key") or "") == (added.get("key") or "")

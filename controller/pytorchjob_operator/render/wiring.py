@@ -4,6 +4,7 @@ from pytorchjob_operator.api.attempt import Wiring
 from pytorchjob_operator.api.digest import digest
 from pytorchjob_operator.api.job import Job
 from pytorchjob_operator.api.names import PORT_NAME, Json, Role
+from pytorchjob_operator.render.launch import launch_of
 
 # Above this, `services: Auto` makes no Service per pod: each costs the cluster several writes.
 PER_POD_SERVICE_LIMIT = 64
@@ -19,10 +20,25 @@ def port_number(text: str | None) -> int | None:
     return int(text) if text and valid else None
 
 
+def _port_in_command(job: Job, container: Json) -> int | None:
+    """The launcher binds it whatever the operator says, so it is the one that the scheduler must know of."""
+    launch = launch_of(container, container.get("env") or [])
+    if launch is None or "etcd" in (launch.value(launch.launcher.backend) or ""):
+        return None
+    if launch.flag(launch.launcher.endpoint) is not None:
+        endpoint = launch.launcher.endpoint
+        # Only the port need be known: the host is often one of the operator's variables.
+        port = port_number((launch.value(endpoint) or launch.flag(endpoint) or "").rpartition(":")[2])
+        return port if not job.elastic or job.elastic.backend == "c10d" else None
+    return None if job.elastic else port_number(launch.value(launch.launcher.port))
+
+
 def chosen_port(job: Job) -> int | None:
     """The port that the job asks for, if it does."""
     role, _ = job.shape.slot(0)
     container = job.replicas[role].container
+    if job.host_network and (port := _port_in_command(job, container)):
+        return port
     if job.elastic and role is Role.WORKER:
         return (job.elastic.port if job.hosts_rendezvous else None) or declared_port(container)
     literals = {entry.get("name"): entry.get("value") for entry in container.get("env") or ()}

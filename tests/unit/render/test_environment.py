@@ -19,6 +19,7 @@ def test_a_worker_gets_kubeflows_variables():
         "WORLD_SIZE": "3",
         "RANK": "2",
         "PET_NODE_RANK": "2",
+        "NODE_RANK": "2",
         "PET_NPROC_PER_NODE": "auto",
         "PET_NNODES": "3",
     }
@@ -135,3 +136,59 @@ def test_under_host_network_c10d_is_told_its_host_and_each_pods_name():
         ("is_host=1", "train-worker-0"),
         (None, "train-worker-1"),
     ]
+
+
+@pytest.mark.parametrize("master", [True, False])
+def test_lightning_is_told_each_pods_rank_unless_the_user_does(master):
+    """Field case 56."""
+    pods = rendered(job(master=master, workers=3 - master))
+    assert [env_of(pod)["NODE_RANK"] for pod in pods.values()] == ["0", "1", "2"]
+    own = job(master=master, container=env(NODE_RANK="$(MY_RANK)"))
+    assert (env_of(rendered(own)["worker-1"])["NODE_RANK"], warnings_for(own)) == ("$(MY_RANK)", {})
+
+
+def test_an_elastic_jobs_nodes_are_numbered_by_the_rendezvous():
+    assert "NODE_RANK" not in env_of(rendered(job(elastic={"maxReplicas": 3}))["worker-0"])
+
+
+@pytest.mark.parametrize(
+    ("container", "seconds"),
+    [
+        ({}, "600"),
+        ({"command": ["./run.sh"]}, "600"),
+        ({"envFrom": [{"secretRef": {"name": "token"}}]}, "600"),
+        (env(TORCH_ELASTIC_SHUTDOWN_TIMEOUT="45"), "45"),
+        ({"command": ["torchrun", "--shutdown_timeout", "45", "train.py"]}, None),
+    ],
+)
+def test_torchrun_gives_its_workers_the_grace_period_of_their_own_pod(container, seconds):
+    pods = rendered(job(workers=replicas(container=container, terminationGracePeriodSeconds=600)))
+    assert [env_of(pod).get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT") for pod in pods.values()] == [None, seconds]
+
+
+SOURCE = {"envFrom": [{"configMapRef": {"name": "cluster"}}]}
+
+
+def test_workers_that_may_have_their_address_from_env_from_are_warned():
+    """Field case 55."""
+    assert 'envFrom "cluster"' in warnings_for(job(master=False, container=SOURCE))["EnvFromOverridden"]
+
+
+def test_the_fix_for_env_from_lets_all_of_its_values_hold():
+    address = {"name": "MASTER_ADDR", "valueFrom": {"configMapKeyRef": {"name": "cluster", "key": "ADDR"}}}
+    manifest = job(master=False, container=SOURCE | {"env": [address]})
+    assert warnings_for(manifest) == {}
+    assert not {"WORLD_SIZE", "RANK", "MASTER_PORT"} & set(env_of(rendered(manifest)["worker-0"]))
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        job(container=SOURCE),
+        elastic_job(container=SOURCE),
+        job(master=False, workers=1, container=SOURCE),
+        job(master=False, container={"envFrom": [{"prefix": "S3_", "secretRef": {"name": "bucket"}}]}),
+    ],
+)
+def test_env_from_draws_no_warning_where_it_loses_nothing_new(manifest):
+    assert warnings_for(manifest) == {}

@@ -4,7 +4,7 @@ from tests.support.jobs import env_of
 from tests.support.rendering import rendered
 from tests.support.upstream import upstream_jobs
 
-ONLY_OURS = ("PYTORCHJOB_ATTEMPT", "PET_RDZV_ID", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE")
+ONLY_OURS = ("PYTORCHJOB_ATTEMPT", "PET_RDZV_ID", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "NODE_RANK")
 PREFIX = "training.kubeflow.org/"
 
 
