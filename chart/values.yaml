@@ -146,9 +146,9 @@ rbac:
   create: true
   # Let the operator watch nodes, to recover from a lost one. Never granted with `watchNamespaces`.
   readNodes: true
-  # Let the operator read pod logs: for `stallTimeoutSeconds`, and to find a crashed rank's error where
-  # torchrun's report or NCCL's stack trace has pushed it out of the tail that the kubelet keeps.
-  readLogs: false
+  # Let the operator read pod logs, and keep a failed rank's in a ConfigMap. It needs them to find the error behind a
+  # launcher's report, for `logs --previous`, and for `stallTimeoutSeconds`.
+  readLogs: true
   # Add PyTorchJobs to Kubernetes' and Kubeflow's view, edit and admin roles. Never done with `watchNamespaces`.
   aggregateRoles: true
 

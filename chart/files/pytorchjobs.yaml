@@ -43,7 +43,7 @@ spec:
                 additionalProperties:
                   type: object
                   properties:
-                    replicas: {description: How many pods. Default 1. A Master must have 1; a Worker may have 0., type: integer, format: int32, minimum: 0}
+                    replicas: {description: How many pods. Default 1. A Master must have 1; a Worker may have 0., type: integer, format: int32, minimum: 0, default: 1}
                     restartPolicy:
                       description: 'What follows when one of these ranks ends. OnFailure: the job''s pods restart together. Always: the same, after exit 0 too. ExitCode: a restart after codes of 128 and above, and failure after the others. Never: the job fails. Default: the pod template''s restartPolicy, else OnFailure.'
                       type: string

@@ -28,6 +28,9 @@
 - apiGroups: [""]
   resources: [pods/log]
   verbs: [get]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, create, update]
 {{- end }}
 {{- if and .Values.rbac.readNodes (not .Values.watchNamespaces) }}
 - apiGroups: [""]

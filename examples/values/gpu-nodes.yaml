@@ -10,5 +10,3 @@ gpu:
 # A hung rank holds every GPU of its job. Restart a job in which no rank has logged for 30 minutes.
 jobDefaults:
   stallTimeoutSeconds: 1800
-rbac:
-  readLogs: true

@@ -15,3 +15,4 @@ jobDefaults:
 
 rbac:
   readNodes: false
+  readLogs: false

@@ -12,5 +12,4 @@ cat >"$state/values.yaml" <<YAML
 global: {imageRegistry: "$E2E_REGISTRY"}
 image: {tag: dev, digest: "${pushed##*@}"}
 registryRewrites: [{from: docker.io, to: "$E2E_REGISTRY/stand-ins"}]
-rbac: {readLogs: true}
 YAML

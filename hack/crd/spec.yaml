@@ -18,6 +18,8 @@ properties:
           type: integer
           format: int32
           minimum: 0
+          # The scale subresource fails on a job that lacks the field.
+          default: 1
         restartPolicy:
           description: >-
             What follows when one of these ranks ends. OnFailure: the job's pods restart together.

@@ -3,9 +3,23 @@
 from pytorchjob_operator.policy.observed import Node
 from pytorchjob_operator.policy.plan import Kind
 from tests.simulation.invariants import attempt_of
+from tests.simulation.oracle import FATAL_CODE, RETRY_CODE
+from tests.simulation.truth import Fate
 from tests.support import kubelet
 
 ADDRESS = "pytorchjob-operator/rank0-address"
+PEER_FAILURES = (
+    (1, "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:41"),
+    (1, "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 30000ms for recv"),
+    (134, "terminate called\n  what():  NCCL error: remote process exited or there was a network error"),
+)
+CRASHES = (
+    (1, "ValueError: bad batch"),
+    (1, "ValueError: bad batch"),
+    (137, None),
+    (RETRY_CODE, ""),
+    (FATAL_CODE, "ConnectionRefusedError: license server: Connection refused"),
+)
 
 
 def _phase(pod):
@@ -20,8 +34,18 @@ def _restarts(pod):
     return pod["status"]["containerStatuses"][0]["restartCount"]
 
 
+def _is_whole(pod):
+    """Whether it trains, and nothing has begun to stop it."""
+    return _is_training(pod) and "deletionTimestamp" not in pod["metadata"]
+
+
 def reachable_pods(world):
-    return {n: p for n, p in world.our_pods.items() if p["spec"].get("nodeName") not in world.down_nodes}
+    """Less those whose kubelet is half-way through a report."""
+    return {
+        name: pod
+        for name, pod in world.our_pods.items()
+        if pod["spec"].get("nodeName") not in world.down_nodes and name not in world.late_reports
+    }
 
 
 def kubelet_step(world, name, pod, random):
@@ -44,36 +68,49 @@ def kubelet_step(world, name, pod, random):
     elif "StartError" in str(pod["status"]):
         return False
     elif _phase(pod) == "Pending":
-        if "initContainers" in pod["spec"] and ADDRESS not in pod["metadata"].get("annotations", {}):
+        if (
+            "initContainers" in pod["spec"]
+            and pod["metadata"].get("annotations", {}).get(ADDRESS, "hold") == "hold"
+        ):
             return False
         world.report(name, kubelet.running)
         if "initContainers" in pod["spec"] and "PET_RDZV_ID" not in str(pod["spec"]["containers"]):
             world.trained.add((attempt_of(pod), pod["metadata"]["name"]))
     elif not _is_training(pod):
-        world.report(name, kubelet.running, _restarts(pod) + 1)
+        ended = pod["status"]["containerStatuses"][0]["lastState"]
+        world.report(name, _running_again, _restarts(pod) + 1, ended)
     else:
         return False
     return True
 
 
+def _running_again(pod, restarts, ended, now):
+    status = kubelet.running(pod, restarts, now=now)
+    status["containerStatuses"][0]["lastState"] = ended
+    return status
+
+
+def _exit(world, name, pod, fate, code, text=None):
+    if not _is_whole(pod):
+        return
+    if pod["spec"]["restartPolicy"] == "Always" or (pod["spec"]["restartPolicy"] == "OnFailure" and code):
+        world.report(name, kubelet.crash_looping, _restarts(pod), code, text)
+        world.happen(fate, pod, code, in_place=True)
+    else:
+        world.report(name, kubelet.exited, code, text)
+        world.happen(fate, pod, code)
+
+
 def finish(world, name, pod):
-    if _is_training(pod):
-        if pod["spec"]["restartPolicy"] == "Always":
-            world.report(name, kubelet.crash_looping, _restarts(pod), 0)
-        else:
-            world.report(name, kubelet.exited)
+    _exit(world, name, pod, Fate.FINISHED, 0)
 
 
 def _crash(world, name, pod, random):
-    if not _is_training(pod):
-        return
-    code, text = random.choice(
-        [(1, "ValueError: bad batch"), (1, "Connection reset by peer"), (137, None), (42, "")]
-    )
-    if pod["spec"]["restartPolicy"] == "Never":
-        world.report(name, kubelet.exited, code, text)
-    else:
-        world.report(name, kubelet.crash_looping, _restarts(pod), code, text)
+    _exit(world, name, pod, Fate.CRASHED, *random.choice(CRASHES))
+
+
+def _lose_a_peer(world, name, pod, random):
+    _exit(world, name, pod, Fate.LOST_A_PEER, *random.choice(PEER_FAILURES))
 
 
 def _evict(world, name, pod, random):
@@ -82,15 +119,39 @@ def _evict(world, name, pod, random):
             world.report(name, kubelet.marked, "PreemptionByScheduler").delete_pod(name)
         else:
             world.report(name, kubelet.evicted_by_kubelet if _phase(pod) == "Running" else kubelet.rejected)
+        world.happen(Fate.DISRUPTED, pod)
 
 
 def _delete(world, name, pod, random):
     world.delete_pod(name, random.choice([None, 0]))
+    world.happen(Fate.DISRUPTED, pod)
 
 
 def _lose_node(world, name, pod, random):
     if node := pod["spec"].get("nodeName"):
         world.down_nodes[node] = Node(unreachable_since=world.now)
+        world.happen(Fate.DISRUPTED, pod, is_silent=True)
+
+
+def _shut_down(world, name, pod, random):
+    """Field case 42: it saves and exits 0, and only later does the kubelet say why."""
+    if _is_whole(pod):
+        world.report(name, kubelet.stopping)
+        world.happen(Fate.DISRUPTED, pod, late_report=lambda: world.report(name, kubelet.shut_down))
+
+
+def _fail_probe(world, name, pod, random):
+    """Field case 43."""
+    if _is_whole(pod) and pod["spec"]["restartPolicy"] == "Never":
+        world.fail_probe(name).report(name, kubelet.exited)
+        world.happen(Fate.CRASHED, pod)
+
+
+def _reject_spec(world, name, pod, random):
+    """Field case 49."""
+    if _phase(pod) in (None, "Pending") and "deletionTimestamp" not in pod["metadata"]:
+        world.report(name, kubelet.rejected, "SysctlForbidden")
+        world.happen(Fate.CRASHED, pod)
 
 
 def _lack_a_shell(world, name, pod, random):
@@ -101,20 +162,31 @@ def _lack_a_shell(world, name, pod, random):
 
 def _succeed(world, name, pod, random):
     finish(world, name, pod)
-    world.faults -= "Always" not in str(world.job["spec"])
+    world.faults -= "Always" not in str(pod["spec"]) + str(world.oracle.specs.get(attempt_of(pod)))
+
+
+_FAULTS = [_crash] * 3 + [_lose_a_peer, _evict, _delete, _lose_node, _shut_down, _fail_probe, _reject_spec]
+_FAULTS += [_lack_a_shell, _succeed]
 
 
 def pod_fault(world, random):
-    if pods := reachable_pods(world):
-        name = random.choice(sorted(pods))
-        world.faults += 1
-        fault = random.choice([_crash, _crash, _crash, _evict, _delete, _lose_node, _lack_a_shell, _succeed])
-        fault(world, name, pods[name], random)
+    """The other ranks may follow in the same second: they lose their peer, or save and exit 0."""
+    pods = reachable_pods(world)
+    if not pods:
+        return
+    name, before = random.choice(sorted(pods)), len(world.oracle.happenings)
+    world.faults += 1
+    random.choice(_FAULTS)(world, name, pods.pop(name), random)
+    if len(world.oracle.happenings) > before and random.random() < 0.4:
+        answer = random.choice([_lose_a_peer, _succeed])
+        for peer in random.sample(sorted(pods), random.randint(0, len(pods))):
+            world.faults += 1
+            answer(world, peer, pods[peer], random)
 
 
 def user_action(world, random):
     spec = world.job["spec"]
-    action = random.choice(["suspend", "scale", "scale", "template", "restart", "service"])
+    action = random.choice(["suspend", "scale", "scale", "template", "policy", "restart", "service"])
     if action == "suspend" or spec["runPolicy"].get("suspend"):
         world.edit({"spec": {"runPolicy": {"suspend": not spec["runPolicy"].get("suspend")}}})
     elif action == "restart":
@@ -126,8 +198,17 @@ def user_action(world, random):
         if services := sorted(world.all(Kind.SERVICE)):
             world.delete(Kind.SERVICE, f"{world.name}-{random.choice(services)}")
     elif "Worker" in spec["pytorchReplicaSpecs"]:
-        template = {"template": {"metadata": {"labels": {"edit": str(random.random())}}}}
-        change = {"replicas": random.randint(2, 4)} if action == "scale" else template
+        # Field cases 45 and 50: down to no workers, or past maxReplicas.
+        counts = (
+            range(2, 7)
+            if "elasticPolicy" in spec
+            else range(0 if "Master" in spec["pytorchReplicaSpecs"] else 1, 4)
+        )
+        change = {
+            "scale": {"replicas": random.choice(counts)},
+            "template": {"template": {"metadata": {"labels": {"edit": str(random.random())}}}},
+            "policy": {"restartPolicy": random.choice(["OnFailure", "ExitCode", "Never"])},
+        }[action]
         world.edit({"spec": {"pytorchReplicaSpecs": {"Worker": change}}})
         world.scaled |= action == "scale" and "elasticPolicy" in spec
-        world.edited |= action == "template" or "elasticPolicy" not in spec
+        world.edited |= action != "scale" or "elasticPolicy" not in spec

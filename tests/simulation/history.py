@@ -4,7 +4,8 @@ from random import Random
 
 from pytorchjob_operator.policy.plan import Kind
 from tests.simulation import faults
-from tests.simulation.invariants import VERDICTS, CheckedWorld, Violation, require
+from tests.simulation.invariants import VERDICTS, CheckedWorld
+from tests.simulation.oracle import FATAL_CODE, RETRY_CODE, Violation, require
 from tests.support.jobs import elastic_job, job
 
 STEPS = 90
@@ -15,9 +16,10 @@ def _random_job(random):
         "restart-scope": random.choice(["Group", "Group", "Pod"]),
         "success-policy": random.choice(["Master", "AllRanks"]),
         "services": "Shared",
-        "retry-exit-codes": "42",
+        "retry-exit-codes": RETRY_CODE,
+        "fatal-exit-codes": FATAL_CODE,
     }
-    run_policy = {"backoffLimit": random.choice([None, None, 0, 2])}
+    run_policy = {"backoffLimit": random.choice([None, None, 0, 1, 2])}
     run_policy["cleanPodPolicy"] = random.choice([None, None, "None", "Running", "All"])
     policy = random.choice(["OnFailure"] * 5 + ["ExitCode", "Never", "Always"])
     common = {"options": options, "run_policy": run_policy, "policy": policy}
@@ -57,6 +59,10 @@ class FaultyOperator:
                 world.caches.follow(kind, changes)
                 self.unseen[kind] = self.unseen.get(kind, 0) - changes
 
+    def catch_up(self):
+        self.world.caches.follow(Kind.POD)
+        self.unseen.pop(Kind.POD, None)
+
     def miss_events(self):
         self.world.caches.relist()
         self.unseen.clear()
@@ -74,6 +80,8 @@ class FaultyOperator:
         plan = world.decide()
         if plan.status_can_wait and self.random.random() < 0.3:
             plan.status = None
+        if self.random.random() < 0.7:
+            world.answer_requests()
         for kind, write, argument in world.writes(plan):
             luck = self.random.random()
             if luck < 0.02:
@@ -107,6 +115,9 @@ def _storm(world, random):
         elif luck < 0.75:
             _kubelets(world, random, 0.8)
         elif luck < 0.86:
+            # Reports get a few seconds to come, so the watch of pods may then lag no more than that.
+            if world.finish_reports() or "finishSeenTime" in world.status.get("attempt", {}):
+                operator.catch_up()
             world.now += random.choice([0.4, 1, 4, 15, 130])
         elif luck < 0.94:
             faults.pod_fault(world, random)
@@ -116,6 +127,7 @@ def _storm(world, random):
             operator.miss_events()
         else:
             operator.crash()
+    world.finish_reports()
 
 
 def _come_to_rest(world, random):
@@ -136,6 +148,9 @@ def _come_to_rest(world, random):
 
 def _calm(world, random):
     world.edit({"spec": {"runPolicy": {"suspend": False}}})
+    if "elasticPolicy" in world.job["spec"]:
+        workers = min(world.job["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"], 4)
+        world.edit({"spec": {"pytorchReplicaSpecs": {"Worker": {"replicas": workers}}}})
     if "worker-1" in world.pods.keys() - world.our_pods.keys():
         world.delete_pod("worker-1")
     _come_to_rest(world, random)
@@ -144,7 +159,7 @@ def _calm(world, random):
         require(
             len(world.our_pods) >= int(world.status["ready"].partition("/")[0]) > 0, "it does not recover"
         )
-        if "Always" not in str(world.job["spec"]):
+        if "Always" not in str(world.oracle.specs[world.status["attempt"]["number"]]):
             for name, pod in world.our_pods.items():
                 faults.finish(world, name, pod)
             _come_to_rest(world, random)

@@ -5,20 +5,13 @@ from collections import Counter
 from pytorchjob_operator.api.ranges import parse_ranges
 from pytorchjob_operator.api.times import parse_time
 from pytorchjob_operator.policy.plan import Kind
+from tests.simulation.oracle import Oracle, require
+from tests.simulation.truth import Happening
 from tests.support.jobs import env_of
 from tests.support.store import JOB_UID
 from tests.support.world import World
 
 VERDICTS = ("Succeeded", "Failed")
-
-
-class Violation(AssertionError):  # noqa: N818
-    pass
-
-
-def require(holds, invariant):
-    if not holds:
-        raise Violation(invariant)
 
 
 def is_ours(obj):
@@ -39,6 +32,55 @@ class CheckedWorld(World):
         # Pods that have trained, by attempt and name, and how many such were made a second time.
         self.trained, self.came_back = set(), 0
         self.scaled = self.edited = False
+        self.oracle = Oracle(self)
+        # By pod: a happening of which its kubelet has told only half, and what tells the rest.
+        self.late_reports = {}
+        # The pods whose existence a status has recorded.
+        self._recorded_uids = set()
+
+    def option(self, name):
+        return self.job["metadata"]["annotations"][f"pytorchjob-operator/{name}"]
+
+    @property
+    def restarts_alone(self):
+        return self.option("restart-scope") == "Pod"
+
+    def happen(self, fate, pod, code=None, late_report=None, **facts):
+        """Notes the truth of what has just been done to a pod."""
+        name = pod["metadata"]["name"].removeprefix(f"{self.name}-")
+        had_started = pod.get("status", {}).get("phase") not in (None, "Pending")
+        happening = Happening(
+            fate,
+            name,
+            pod["metadata"]["uid"],
+            attempt_of(pod),
+            self.now,
+            code,
+            had_started=had_started,
+            **facts,
+        )
+        self.oracle.happenings.append(happening)
+        if late_report:
+            self.late_reports[name] = happening, late_report
+        else:
+            happening.reported_at = self.pod_changes
+
+    def finish_reports(self):
+        """A kubelet's second report is never as much as a few seconds behind its first."""
+        late, self.late_reports = self.late_reports, {}
+        for name, (happening, report) in late.items():
+            if self.uids.get(name) == happening.uid:
+                report()
+            happening.reported_at = self.pod_changes
+        return bool(late)
+
+    def has_shown(self, happening):
+        shown = self.pod_changes - len(self.changes[Kind.POD])
+        return happening.reported_at is not None and happening.reported_at <= shown
+
+    def knew_of(self, happening):
+        """A pod that came and went unrecorded cannot be told from one that was never made."""
+        return happening.uid in self._recorded_uids
 
     @property
     def our_pods(self):
@@ -50,16 +92,26 @@ class CheckedWorld(World):
             return False
         after = self.status
         if verdict in VERDICTS:
-            require(
-                before | {"observedGeneration": 0} == after | {"observedGeneration": 0}, "a verdict changed"
+            may_change = dict.fromkeys(
+                ["observedGeneration", *(["failures", "attempt"] * (verdict == "Succeeded"))]
             )
+            require(before | may_change == after | may_change, "a verdict changed")
         require(before.get("restarts", 0) <= after["restarts"] <= self.faults, "a restart was counted twice")
         require(0 <= after["countedRestarts"] <= after["restarts"], "a restart was counted twice")
         limit = self.job["spec"]["runPolicy"].get("backoffLimit")
         require(limit is None or after["countedRestarts"] <= limit, "backoffLimit was passed")
         closed = after["attempt"]["number"] > before.get("attempt", {}).get("number", 0)
-        if closed and self.state != "Suspended" and not self.edited:
-            require(after["restarts"] == before["restarts"] + 1, "a restart was lost")
+        if closed and self.state != "Suspended" and not self.edited and "replacing" not in before["attempt"]:
+            require(after["restarts"] > before["restarts"], "a restart was lost")
+        self.oracle.check(before, after, self.state)
+        attempt = after["attempt"]
+        for rank in parse_ranges(attempt.get("placed", ""), 100):
+            name = (
+                f"worker-{rank - attempt.get('masters', 0)}"
+                if rank >= attempt.get("masters", 0)
+                else "master-0"
+            )
+            self._recorded_uids.add(self.uids.get(name))
         return True
 
     def write_to(self, write):
@@ -94,11 +146,11 @@ class CheckedWorld(World):
             for variable in ("PET_NNODES", "PET_RDZV_ID", "MASTER_PORT"):
                 require(theirs.get(variable) == env.get(variable), "ranks of two groups are mixed")
         attempt = self.status["attempt"]
+        require(name <= "train-worker-3", "a pod above the maximum")
         finished = parse_ranges(attempt.get("finished", ""), 100)
         require(int(env.get("RANK", -1)) not in finished, "a finished rank ran again")
         if (number, name) in self.trained and not self.scaled:
             self.trained.remove((number, name))
             self.came_back += 1
-            scope = self.job["metadata"]["annotations"].get("pytorchjob-operator/restart-scope")
-            require(scope == "Pod" or "PET_RDZV_ID" in env, "a rank came back alone")
+            require(self.restarts_alone or "PET_RDZV_ID" in env, "a rank came back alone")
             require(self.came_back <= self.status["restarts"], "a restart was lost")

@@ -132,3 +132,25 @@ def rebooted(pod, init=None, init_restarts=1, now=None):
         state = {"running": {"startedAt": _stamp(now)}} if init == "running" else _terminated(init, now)
         status["initContainerStatuses"][0] |= {"restartCount": init_restarts, "state": state}
     return status
+
+
+def stopping(pod, code=0, text=None, now=None):
+    """A kubelet reports its containers' end a moment before the pod's own."""
+    return exited(pod, code, text, now=now) | {"phase": "Running"}
+
+
+def shut_down(pod, now=None):
+    """Its last word on a pod that it has stopped for its node's shutdown. No deletion time is ever set."""
+    message = "Pod was terminated in response to imminent node shutdown."
+    ending = {"phase": "Failed", "reason": "Terminated", "message": message}
+    return pod["status"] | ending | {"conditions": [disruption_target("TerminationByKubelet", message)]}
+
+
+def marked_by_volcano(pod, now=None):
+    unready = {
+        "type": "Ready",
+        "status": "False",
+        "reason": "Evict",
+        "message": "Pod is evicted, because of preempt",
+    }
+    return pod["status"] | {"conditions": [unready, {"type": "ContainersReady", "status": "True"}]}

@@ -11,7 +11,7 @@ from pytorchjob_operator.api.times import format_time
 from pytorchjob_operator.policy.observed import read_child
 from pytorchjob_operator.policy.plan import Kind
 from pytorchjob_operator.policy.read_pod import read_pod
-from pytorchjob_operator.runtime.families import Families
+from pytorchjob_operator.runtime.watch.job_children import ChildIndex
 
 JOB_UID = "job-uid"
 START = 1_800_000_000.0
@@ -37,6 +37,8 @@ class Store:
         self.now = START
         self.objects = {}
         self.changes = {kind: deque() for kind in Kind}
+        # How many changes to pods there have been.
+        self.pod_changes = 0
         self._serial = count(1)
         identity = {"uid": JOB_UID, "namespace": "ml", "generation": 1}
         self.name = manifest["metadata"]["name"]
@@ -46,10 +48,12 @@ class Store:
         key = Kind(obj["kind"]), obj["metadata"]["name"]
         self.objects[key] = obj
         self.changes[key[0]].append((key, obj))
+        self.pod_changes += key[0] is Kind.POD
 
     def remove(self, kind, name):
         del self.objects[kind, name]
         self.changes[kind].append(((kind, name), None))
+        self.pod_changes += kind is Kind.POD
 
     def create(self, body):
         stamps = {"uid": f"{next(self._serial):013}", "creationTimestamp": format_time(self.now)}
@@ -83,7 +87,7 @@ class Caches:
 
     def __init__(self, store):
         self.store, self.job = store, None
-        self.families, self._views = Families(), {}
+        self.children, self._views = ChildIndex(), {}
         self.relist()
 
     def _see(self, key, obj):
@@ -98,9 +102,9 @@ class Caches:
         if new:
             self._views[key] = new
         if kind is Kind.POD:
-            self.families.change_pod(old, new, remember_departure=True)
+            self.children.change_pod(old, new, remember_departure=True)
         else:
-            self.families.change_child(old, new)
+            self.children.change_child(old, new)
 
     def follow(self, kind, changes=None):
         log = self.store.changes[kind]

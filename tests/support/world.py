@@ -1,11 +1,15 @@
 """Runs `decide` through whole stories in milliseconds, with the test playing kubelets and the clock."""
 
+from dataclasses import replace
+
 from pytorchjob_operator.api.parse import parse_job
 from pytorchjob_operator.api.settings import parse_settings
 from pytorchjob_operator.api.times import parse_time
 from pytorchjob_operator.policy import decide as deciding
-from pytorchjob_operator.policy.observed import Observed, Refusal
+from pytorchjob_operator.policy.observed import Observed, ProbeKill, Refusal
 from pytorchjob_operator.policy.plan import Kind
+from pytorchjob_operator.policy.probes import LogRequest, SaveLogRequest
+from pytorchjob_operator.runtime.probes.log_ends import only_the_tail
 from tests.support import kubelet
 from tests.support.jobs import state_of
 from tests.support.store import JOB_UID, START, Caches, Store
@@ -20,21 +24,36 @@ class World(Store):
         self.facts = {}
         self.events = []
         self.refuse = lambda body: None
+        # Whole logs by the kubelet's tail of each, what the probes have answered, and the log that is saved.
+        self.logs, self.answers, self.saved_log = {}, {}, None
         self.plan = self._refusal = self._parsed = None
+        self._refusals = []
         if run:
             self.settle()
 
     def decide(self):
-        job, families = self.caches.job, self.caches.families
+        job = self.caches.job
         status = job.get("status", {})
-        families.forget_departed(JOB_UID, status.get("attempt", {}).get("number", 0))
-        family = families.of(JOB_UID)
-        seen = Observed(family.pods.values(), family.departed.values(), family.children, **self.facts)
-        seen.refusal = self._refusal
+        owned = self.caches.children.for_pass(JOB_UID, status)
+        seen = Observed(owned.pods.values(), owned.departed.values(), owned.children, **self.facts)
+        seen.refusal, seen.answers, seen.saves_logs = self._refusal, self.answers, self.settings.read_logs
         if self._parsed is None or self._parsed[0] != (job["spec"], job["metadata"]):
             self._parsed = (job["spec"], job["metadata"]), parse_job(job, self.settings.job_defaults)
         self.plan = deciding.decide(self._parsed[1], status, seen, self.settings, self.now)
         return self.plan
+
+    def answer_requests(self):
+        """As the runtime's probes do. True if there is a new answer. A test gives log readings as facts."""
+        before, self.answers = self.answers, {}
+        for request in self.plan.requests:
+            if request in before:
+                self.answers[request] = before[request]
+            elif isinstance(request, LogRequest):
+                text = self.logs.get(request.tail, request.tail)
+                self.answers[request] = only_the_tail(replace(request, tail=text))
+            elif isinstance(request, SaveLogRequest):
+                self.answers[request], self.saved_log = True, request.config_map["data"]
+        return not self.answers.keys() <= before.keys()
 
     def write_status(self, plan):
         if self.job is not self.caches.job:
@@ -56,10 +75,18 @@ class World(Store):
     def write_new(self, body):
         kind, name = Kind(body["kind"]), body["metadata"]["name"]
         answer = (409, f"{name} already exists") if (kind, name) in self.objects else self.refuse(body)
-        self._refusal = answer and Refusal(kind, name, *answer)
-        if not answer:
+        if answer:
+            self._refusals.append(Refusal(kind, name, *answer))
+        else:
             self.create(body)
         return not answer
+
+    def write_stages(self, stages):
+        self._refusals = []
+        for stage in stages:
+            if stage[0]["kind"] != Kind.POD or not self._refusals:
+                all(map(self.write_new, stage))
+        self._refusal = next(iter(self._refusals), None)
 
     def writes(self, plan):
         """In the applier's order. Each returns whether the next may follow."""
@@ -76,9 +103,11 @@ class World(Store):
                 self.caches.follow(kind)
             if self.job is None:
                 return self
-            refusal = self._refusal
-            all(write(argument) for _, write, argument in self.writes(self.decide()))
-            if refusal == self._refusal and not any(self.changes.values()):
+            refusal, plan = self._refusal, self.decide()
+            if all(write(argument) for _, write, argument in self.writes(replace(plan, creates=[]))):
+                self.write_stages(plan.creates)
+            is_answered = self.answer_requests()
+            if refusal == self._refusal and not is_answered and not any(self.changes.values()):
                 return self
         raise AssertionError(f"The job does not settle: {self.plan}")
 
@@ -92,7 +121,7 @@ class World(Store):
         return self
 
     def restart_operator(self):
-        self.caches, self._refusal = Caches(self), None
+        self.caches, self._refusal, self.answers = Caches(self), None, {}
         return self
 
     def edit(self, patch):
@@ -116,6 +145,12 @@ class World(Store):
 
     def delete_pod(self, name, grace=None):
         self.delete(Kind.POD, f"{self.name}-{name}", grace)
+        return self
+
+    def fail_probe(self, name, probe="liveness"):
+        """The kubelet's event. The container's end is another report."""
+        kills = self.facts.get("probe_kills", {}) | {self.uids[name]: ProbeKill("pytorch", probe, self.now)}
+        self.facts["probe_kills"] = kills
         return self
 
     def confirm_stopped(self):
@@ -154,6 +189,12 @@ class World(Store):
     @property
     def counts(self):
         return self.status["restarts"], self.status["countedRestarts"]
+
+    @property
+    def root(self):
+        """The last failure's pod, less the job's name, and its reason."""
+        failure = self.status["failures"][-1]
+        return failure.get("pod", "").removeprefix(f"{self.name}-"), failure["reason"]
 
     def event(self, reason):
         return next((event.message for event in reversed(self.events) if event.reason == reason), None)

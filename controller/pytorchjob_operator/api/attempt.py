@@ -6,6 +6,13 @@ This is a stored format: add keys, and never change what one means.
 
 from dataclasses import dataclass, field
 
+from pytorchjob_operator.api.attempt_parts import (
+    AttemptRules,
+    LikelyRoot,
+    RankBackoff,
+    rank_backoffs_from_json,
+    rank_backoffs_to_json,
+)
 from pytorchjob_operator.api.job import Shape
 from pytorchjob_operator.api.names import DEFAULT_PORT, Json, Role
 from pytorchjob_operator.api.ranges import format_ranges, parse_ranges
@@ -38,7 +45,7 @@ class Attempt:
     spec_digest: str = ""
     restart_request: str = ""
     running_at: float | None = None
-    # Ranks whose pod has been seen. If one of these has no pod, it was lost, not yet to be made.
+    # See `seen_ranks`.
     placed: set[int] = field(default_factory=set)
     finished: set[int] = field(default_factory=set)
     # Pods, by short UID, that are being removed and whose loss is already accounted for.
@@ -48,16 +55,66 @@ class Attempt:
     crashes: dict[str, int] = field(default_factory=dict)
     # Roles whose image cannot run the wait container.
     without_wait: set[Role] = field(default_factory=set)
-    # When the first failure that is not yet judged was seen.
+    # See `first_failure_at`.
     troubled_at: float | None = None
-    # The failure that ended the attempt before may yet prove to be the echo of a lost node.
+    # The failure that ended the attempt before gave no cause of its own, so the true root may yet show.
     cause_in_doubt: bool = False
-    # Restarts in close succession, and the back-off that they have earned.
+    # See `backoff_level`.
     streak: int = 0
+    # The end of the back-off before this attempt.
     not_before: float | None = None
     # The result is known, and the verdict waits for sidecars.
     succeeded_at: float | None = None
     failed_at: float | None = None
+    # None until it opens, and in a record of release 1.
+    rules: AttemptRules | None = None
+    likely_root: LikelyRoot | None = None
+    # When the success policy was first seen to be met. It is a success once the other ranks have reported.
+    finish_seen_at: float | None = None
+    # The last of `status.failures` came after the success.
+    failed_after_success: bool = False
+    # Ranks that were lost alone, and whose new pod has not yet started.
+    replacing: set[int] = field(default_factory=set)
+    rank_backoffs: dict[int, RankBackoff] = field(default_factory=dict)
+    # Additions of ours for which the cluster refused the pods.
+    omitted: set[str] = field(default_factory=set)
+    # A digest of the last counted failure's error, and how many in a row have had it.
+    last_error: str = ""
+    error_repeats: int = 0
+    # Why the logs cannot show whether the job has stalled, if they cannot.
+    stall_unknown: str = ""
+
+    @property
+    def seen_ranks(self) -> set[int]:
+        """Ranks whose pod has been seen. If one of these has no pod, it was lost, not yet to be made."""
+        return self.placed
+
+    @seen_ranks.setter
+    def seen_ranks(self, ranks: set[int]) -> None:
+        self.placed = ranks
+
+    @property
+    def first_failure_at(self) -> float | None:
+        """When the first failure that is not yet judged was seen."""
+        return self.troubled_at
+
+    @first_failure_at.setter
+    def first_failure_at(self, time: float | None) -> None:
+        self.troubled_at = time
+
+    @property
+    def backoff_level(self) -> int:
+        """Group restarts in close succession."""
+        return self.streak
+
+    @backoff_level.setter
+    def backoff_level(self, level: int) -> None:
+        self.streak = level
+
+    def pod_due_at(self, rank: int) -> float:
+        """When the back-off of a rank that has no pod ends."""
+        backoff = self.rank_backoffs.get(rank)
+        return max(self.not_before or 0, backoff.not_before if backoff else 0)
 
     def to_json(self) -> Json:
         stored: Json = {
@@ -75,6 +132,15 @@ class Attempt:
             "withoutWait": sorted(map(str, self.without_wait)),
             "causeInDoubt": self.cause_in_doubt,
             "streak": self.streak,
+            "rules": self.rules and self.rules.to_json(),
+            "likelyRoot": self.likely_root and self.likely_root.to_json(),
+            "failedAfterSuccess": self.failed_after_success,
+            "replacing": format_ranges(self.replacing),
+            "rankBackoffs": rank_backoffs_to_json(self.rank_backoffs),
+            "omitted": sorted(self.omitted),
+            "lastError": self.last_error,
+            "errorRepeats": self.error_repeats,
+            "stallUnknown": self.stall_unknown,
         }
         if wiring := self.wiring:
             stored |= {key: getattr(wiring, name) for key, name in _WIRING}
@@ -97,6 +163,15 @@ class Attempt:
             without_wait=set(map(Role, stored.get("withoutWait", ()))),
             cause_in_doubt=stored.get("causeInDoubt", False),
             streak=stored.get("streak", 0),
+            rules=AttemptRules.from_json(stored["rules"]) if "rules" in stored else None,
+            likely_root=LikelyRoot.from_json(stored["likelyRoot"]) if "likelyRoot" in stored else None,
+            failed_after_success=stored.get("failedAfterSuccess", False),
+            replacing=parse_ranges(stored.get("replacing", ""), shape.size),
+            rank_backoffs=rank_backoffs_from_json(stored.get("rankBackoffs", []), shape.size),
+            omitted=set(stored.get("omitted", ())),
+            last_error=stored.get("lastError", ""),
+            error_repeats=stored.get("errorRepeats", 0),
+            stall_unknown=stored.get("stallUnknown", ""),
         )
         for key, name in _TIMES:
             setattr(attempt, name, parse_time(stored.get(key)))
@@ -108,6 +183,7 @@ _TIMES = (
     ("runningTime", "running_at"),
     ("troubleTime", "troubled_at"),
     ("notBefore", "not_before"),
+    ("finishSeenTime", "finish_seen_at"),
     ("successTime", "succeeded_at"),
     ("failureTime", "failed_at"),
 )

@@ -68,6 +68,11 @@ class Conditions:
             entry |= {"status": "False", "lastUpdateTime": stamp, "lastTransitionTime": stamp}
             entry |= {key: value for key, value in (("reason", reason), ("message", message)) if value}
 
+    def set_message(self, state: State, message: str) -> None:
+        for entry in self.entries:
+            if entry.get("type") == state:
+                entry["message"] = message
+
     def drop(self, state: State) -> None:
         self.entries = [entry for entry in self.entries if entry.get("type") != state]
 

@@ -1,6 +1,6 @@
 """A PyTorchJob's spec as typed values, with every default filled in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from pytorchjob_operator.api.names import TRAINING_CONTAINER, Json, Role, pod_name
@@ -104,6 +104,20 @@ class Job:
     # One sentence each. A value with a problem reads as unset, so that running pods can still be judged.
     spec_problems: tuple[str, ...]
     option_problems: tuple[str, ...]
+    # Those of `spec_problems` that are about runPolicy. Pods can be made in spite of them.
+    run_policy_problems: tuple[str, ...] = ()
+
+    def with_workers_up_to(self, most: int) -> "Job":
+        """An elastic job as it is run. A worker beyond the rendezvous' range would disturb the others."""
+        if self.shape.workers <= most:
+            return self
+        replicas = self.replicas | {Role.WORKER: replace(self.replicas[Role.WORKER], count=most)}
+        return replace(self, replicas=replicas, shape=Shape(self.shape.masters, most))
+
+    @property
+    def as_opened(self) -> "Job":
+        """The job as a new attempt runs it."""
+        return self.with_workers_up_to(self.elastic.max_replicas) if self.elastic else self
 
     def restart_policy(self, role: Role) -> RestartPolicy:
         return self.replicas[role].restart_policy if role in self.replicas else RestartPolicy.ON_FAILURE

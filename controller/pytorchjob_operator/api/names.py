@@ -32,6 +32,8 @@ DIGEST_ANNOTATION = PREFIX + "spec-digest"
 RESTART_ANNOTATION = PREFIX + "restart-requested"
 # In place of an address: rank 0 has already finished, so its name will never resolve again.
 RANK0_FINISHED = "finished"
+# In place of an address: the operator knows that rank 0 is not ready, so the wait must not give up.
+RANK0_NOT_READY = "hold"
 
 TRAINING_CONTAINER = "pytorch"
 WAIT_CONTAINER = "init-pytorch"
@@ -53,6 +55,11 @@ ROLES_BY_LOWER_CASE = {role.lower(): role for role in Role}
 
 def pod_name(job_name: str, role: Role, index: int) -> str:
     return f"{job_name}-{role.lower()}-{index}"
+
+
+def previous_log_name(job_name: str) -> str:
+    """Of the ConfigMap that keeps the log of the job's last failure."""
+    return f"{job_name}-previous-log"
 
 
 def job_labels(job_name: str) -> dict[str, str]:

@@ -21,11 +21,13 @@ def parse_job(stored: Json, defaults: Options) -> Job:
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     problems: list[str] = []
     spec = Fields("spec", stored.get("spec"), problems)
-    run_policy = spec.section("runPolicy")
+    run_policy_problems: list[str] = []
+    old_run_policy = Fields(spec.path, spec.content, run_policy_problems)
+    run_policy = old_run_policy.section("runPolicy")
 
     def holder(key: str) -> Fields:
         """pytorch-operator had some of runPolicy's fields directly under spec."""
-        return run_policy if run_policy.has(key) else spec
+        return run_policy if run_policy.has(key) else old_run_policy
 
     replicas = _replicas(spec.section("pytorchReplicaSpecs"), queued=QUEUE_LABEL in labels)
     shape = Shape(*(replicas[role].count if role in replicas else 0 for role in Role))
@@ -47,15 +49,23 @@ def parse_job(stored: Json, defaults: Options) -> Job:
         elastic=elastic,
         scheduling=_scheduling(run_policy.section("schedulingPolicy")),
         suspend=run_policy.flag("suspend"),
-        clean_pod_policy=holder("cleanPodPolicy").choice("cleanPodPolicy", ("None", "Running", "All")),
+        clean_pod_policy=_clean_pod_policy(holder("cleanPodPolicy")),
         ttl_seconds=holder("ttlSecondsAfterFinished").number("ttlSecondsAfterFinished"),
         deadline_seconds=holder("activeDeadlineSeconds").number("activeDeadlineSeconds", most=2**63 - 1),
         backoff_limit=holder("backoffLimit").number("backoffLimit"),
         options=options,
         digest=_pod_digest(spec, replicas, shape),
-        spec_problems=tuple(problems),
+        spec_problems=(*problems, *run_policy_problems),
         option_problems=tuple(option_problems),
+        run_policy_problems=tuple(run_policy_problems),
     )
+
+
+def _clean_pod_policy(run_policy: Fields) -> str | None:
+    """Kubeflow's CRD takes any text. Another letter case is a problem too, but its meaning is plain."""
+    choices = ("None", "Running", "All")
+    meant = str(run_policy.content.get("cleanPodPolicy") or "").capitalize()
+    return run_policy.choice("cleanPodPolicy", choices) or (meant if meant in choices else None)
 
 
 def _replicas(specs: Fields, *, queued: bool) -> dict[Role, Replicas]:

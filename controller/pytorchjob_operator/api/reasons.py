@@ -13,6 +13,7 @@ class Reason(StrEnum):
     INVALID_TEMPLATE = "InvalidTemplate"
     CREATE_REFUSED = "CreateRefused"
     NAME_TAKEN = "NameTaken"
+    WRITE_REFUSED = "WriteRefused"
     # It waits for room.
     QUEUED = "Queued"
     WAITING_FOR_GANG = "WaitingForGang"
@@ -34,8 +35,11 @@ class Reason(StrEnum):
     OUT_OF_MEMORY = "OutOfMemory"
     CRASHED = "Crashed"
     EXITED = "Exited"
+    PROBE_FAILED = "ProbeFailed"
+    HUNG = "Hung"
     STALLED = "Stalled"
     START_DEADLINE_EXCEEDED = "StartDeadlineExceeded"
+    CRASH_LOOP = "CrashLoop"
     # Something else took a rank away.
     EVICTED = "Evicted"
     PREEMPTED = "Preempted"
@@ -56,6 +60,8 @@ FAILURE_REASONS = (
     Reason.OUT_OF_MEMORY,
     Reason.CRASHED,
     Reason.EXITED,
+    Reason.PROBE_FAILED,
+    Reason.HUNG,
     Reason.STALLED,
     Reason.START_DEADLINE_EXCEEDED,
     Reason.EVICTED,

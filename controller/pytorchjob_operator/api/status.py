@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pytorchjob_operator.api.attempt import Attempt
 from pytorchjob_operator.api.conditions import Conditions
+from pytorchjob_operator.api.job import Job
 from pytorchjob_operator.api.names import Json
 from pytorchjob_operator.api.times import format_time, parse_time
 
@@ -66,6 +67,10 @@ class Status:
     diagnosis: Diagnosis | None
     # None in a job that this operator has not yet started or taken over.
     attempt: Attempt | None
+
+    def ran_another_spec(self, job: Job) -> bool:
+        """Whether the job's pods were made from a spec that has since been edited."""
+        return self.attempt is not None and self.attempt.spec_digest not in ("", job.digest)
 
     def to_json(self) -> Json:
         return _without_blanks(

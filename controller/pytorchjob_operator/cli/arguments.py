@@ -87,6 +87,7 @@ def build_parser() -> ArgumentParser:
 def _add_log_flags(logs: ArgumentParser) -> None:
     add = logs.add_argument
     add("-f", "--follow", action="store_true", help="follow across restarts, until the job ends")
+    add("-p", "--previous", action="store_true", help="the end of the log of the job's last failure")
     add("--rank", type=rank_ranges, action="extend", metavar="N", help="only these ranks, as in 0 or 0-3,7")
     add("-c", "--container", metavar="NAME", help="another container than the training container")
     add("--tail", type=int, default=-1, metavar="N", help="begin with only the last N lines of each rank")

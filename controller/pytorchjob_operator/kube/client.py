@@ -7,7 +7,7 @@ With `brief_replies`, a write returns only the object's metadata, for callers wh
 from __future__ import annotations
 
 import builtins
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Self
 
@@ -97,6 +97,15 @@ class Client:
         async with self._transport.stream(request, seconds + WATCH_SLACK_SECONDS) as content:
             yield _events(content)
 
+    async def stream_log(
+        self, namespace: str, name: str, query: Mapping[str, object], seconds: float = REQUEST_SECONDS
+    ) -> AsyncIterator[bytes]:
+        """A pod's log as it arrives, which must be read to its end within `seconds`."""
+        request = Request("get", "pods/log", PODS.path(namespace, name, "log"), query)
+        async with self._transport.stream(request, seconds) as content:
+            async for chunk in content.iter_any():
+                yield chunk
+
     async def read_log(
         self,
         namespace: str,
@@ -109,9 +118,7 @@ class Client:
     ) -> str:
         query = {"container": container, "tailLines": tail_lines, "limitBytes": limit_bytes}
         query["timestamps"] = "true" if timestamps else None
-        text = await self._transport.fetch(
-            Request("get", "pods/log", PODS.path(namespace, name, "log"), query)
-        )
+        text = b"".join([chunk async for chunk in self.stream_log(namespace, name, query)])
         return text.decode(errors="replace")
 
     async def read_log_end(
@@ -119,10 +126,9 @@ class Client:
     ) -> str:
         """Cut here, because the server's own limit would keep the start of these lines."""
         query = {"container": container, "tailLines": lines, "previous": "true" if previous else None}
-        request, end = Request("get", "pods/log", PODS.path(namespace, name, "log"), query), b""
-        async with self._transport.stream(request, REQUEST_SECONDS) as content:
-            async for chunk in content.iter_any():
-                end = (end + chunk)[-most_bytes:]
+        end = b""
+        async for chunk in self.stream_log(namespace, name, query):
+            end = (end + chunk)[-most_bytes:]
         return end.decode(errors="replace")
 
     async def create(self, resource: Resource, namespace: str, body: Json, *, lane: str | None = "") -> Json:

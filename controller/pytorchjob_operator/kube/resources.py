@@ -25,6 +25,7 @@ class Resource:
 
 PODS = Resource("v1", "pods")
 SERVICES = Resource("v1", "services")
+CONFIG_MAPS = Resource("v1", "configmaps")
 NODES = Resource("v1", "nodes", namespaced=False)
 EVENTS = Resource("v1", "events")
 LEASES = Resource("coordination.k8s.io/v1", "leases")

@@ -1,20 +1,33 @@
 """The little that decisions need from a container's status."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from sys import intern
 
 from pytorchjob_operator.api.names import Json
 from pytorchjob_operator.api.times import parse_time
+from pytorchjob_operator.policy.crash_logs.log_tail import LogTail, read_log_tail
 
 _BEING_MADE = ("", "ContainerCreating", "PodInitializing")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Exit:
     code: int
     reason: str = ""
     text: str = ""
     time: float | None = None
+    started_at: float | None = None
+
+    @cached_property
+    def log_tail(self) -> LogTail:
+        """What its text says. Read once, since every pass asks again until the failure is judged."""
+        return read_log_tail(self.text)
+
+    @property
+    def was_not_witnessed(self) -> bool:
+        """What a kubelet reports of a container that it finds gone, as after a reboot."""
+        return self.reason in ("ContainerStatusUnknown", "Unknown")
 
     @property
     def never_ran(self) -> bool:
@@ -35,6 +48,10 @@ class Container:
     obstacle_text: str = ""
     # Only once it has been killed for passing it.
     memory_limit: str = ""
+    # The kubelet's word for why it is waiting, whether or not that is an obstacle.
+    waiting: str = ""
+    # Whether a liveness or startup probe can have it stopped.
+    is_probed: bool = False
 
     @property
     def has_started(self) -> bool:
@@ -55,8 +72,8 @@ def _exit(state: Json | None) -> Exit | None:
     ended = (state or {}).get("terminated")
     if ended is None:
         return None
-    time = parse_time(ended.get("finishedAt"))
-    return Exit(ended.get("exitCode", 0), ended.get("reason", ""), ended.get("message", ""), time)
+    times = parse_time(ended.get("finishedAt")), parse_time(ended.get("startedAt"))
+    return Exit(ended.get("exitCode", 0), ended.get("reason", ""), ended.get("message", ""), *times)
 
 
 def read_container(spec: Json, status: Json | None) -> Container:
@@ -79,4 +96,6 @@ def read_container(spec: Json, status: Json | None) -> Container:
         obstacle="" if obstacle == "CrashLoopBackOff" else obstacle,
         obstacle_text=waiting.get("message", "") if obstacle else "",
         memory_limit=spec.get("resources", {}).get("limits", {}).get("memory", "") if out_of_memory else "",
+        waiting=intern(waiting.get("reason", "")),
+        is_probed="livenessProbe" in spec or "startupProbe" in spec,
     )

@@ -2,12 +2,17 @@
 
 from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from pytorchjob_operator.api.names import DIGEST_ANNOTATION, OPERATOR_LABEL, Json, owning_job
 from pytorchjob_operator.api.times import parse_time
-from pytorchjob_operator.policy.last_words import LastWords
+from pytorchjob_operator.policy.crash_logs.log_tail import LogTail
 from pytorchjob_operator.policy.plan import Kind
 from pytorchjob_operator.policy.pod import Note, Pod
+from pytorchjob_operator.policy.probes import AnyRequest, Request
+from pytorchjob_operator.policy.probes import LogReading as LogReading
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,21 +81,24 @@ def read_node(stored: Json) -> Node:
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """The API server's answer to the last create that it refused."""
+    """The API server's answer to the last write that it refused."""
 
     kind: Kind
     name: str
     status: int
     message: str
+    verb: str = "create"
+    # The name is held by a child of a deleted job that had this job's name.
+    by_earlier_run: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class LogReading:
-    attempt: int
-    taken_at: float
-    # When each pod that was read last wrote a line, if it has.
-    last_lines: Mapping[str, float]
-    complete: bool
+class ProbeKill:
+    """A kubelet's event that it is stopping a container, because a liveness or startup probe failed."""
+
+    container: str
+    probe: str
+    time: float | None
 
 
 @dataclass(slots=True)
@@ -107,7 +115,19 @@ class Observed:
     # Why PodGroups cannot be read, if they cannot.
     gang_error: str = ""
     host_ports_in_use: Container[int] = ()
+    # Of a create.
     refusal: Refusal | None = None
+    # Two kinds of `answers`, in release 1's form. The second is by the kubelet's tail of each log.
     log_reading: LogReading | None = None
-    # What was found further back in a failed container's log, by the kubelet's tail of it.
-    longer_logs: Mapping[str, LastWords] = field(default_factory=dict)
+    longer_logs: Mapping[str, LogTail] = field(default_factory=dict)
+    # Of a delete or a patch.
+    change_refusal: Refusal | None = None
+    # By pod UID.
+    probe_kills: Mapping[str, ProbeKill] = field(default_factory=dict)
+    answers: Mapping[AnyRequest, Any] = field(default_factory=dict)
+    # Whether a failed rank's log can be read and kept.
+    saves_logs: bool = False
+
+    def answer_to(self, request: Request[T]) -> T | None:
+        answer: T | None = self.answers.get(request)
+        return answer

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pytorchjob_operator.api.names import Json
+from pytorchjob_operator.policy.probes import AnyRequest, LogRequest
 
 # Of each verb. A large job goes in several passes, so that it stays responsive and its plan stays small.
 MAX_WRITES_PER_PASS = 1000
@@ -44,13 +45,8 @@ class Event:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class CutLog:
-    pod: str
-    container: str
-    # What the kubelet has kept of it.
-    tail: str
-    restarts_in_place: bool
+# Its name in release 1.
+CutLog = LogRequest
 
 
 @dataclass(slots=True)
@@ -63,10 +59,12 @@ class Plan:
     events: list[Event] = field(default_factory=list)
     deletes: list[Delete] = field(default_factory=list)
     patches: list[Patch] = field(default_factory=list)
-    # In stages. A stage begins only when the one before it has wholly succeeded.
+    # In stages, one after the other. A stage of pods begins only if all before it have wholly succeeded.
     creates: list[list[Json]] = field(default_factory=list)
-    # Pods and containers whose last log line is wanted for the next pass.
+    # Two parts of `requests`, in release 1's form: the pods and containers whose last log line is wanted
+    # for the next pass, and the logs of which more is wanted, whether or not it has been read already.
     read_logs: list[tuple[str, str]] = field(default_factory=list)
-    # Logs of which more is wanted, whether or not it has been read already.
-    cut_logs: list[CutLog] = field(default_factory=list)
+    cut_logs: list[LogRequest] = field(default_factory=list)
     look_again_at: float | None = None
+    # All that is wanted from probes. An answer is kept for as long as each plan lists its request.
+    requests: list[AnyRequest] = field(default_factory=list)

@@ -55,6 +55,9 @@ class Pod:
     has_old_labels: bool = False
     # Kept only for pods made by Kubeflow's operator, since a pod that joins them must agree with them.
     foreign_env: dict[str, str] | None = None
+    # The kubelet has ended its training unasked, as in a node's shutdown. This shows only once the whole
+    # pod has stopped, so the training container's exit may have been reported before.
+    stopped_by_kubelet: bool = False
 
     @property
     def short_uid(self) -> str:
@@ -81,12 +84,29 @@ class Pod:
         return self.training.running_since is not None and self.deleted_at is None
 
     @property
+    def is_being_removed(self) -> bool:
+        """By anyone: the API server has been asked, or the kubelet has ended it."""
+        ended_by_disruption = self.disruption is not None and not self.is_live
+        return self.deleted_at is not None or self.ending is not None or ended_by_disruption
+
+    @property
+    def may_be_shutting_down(self) -> bool:
+        """Its containers have ended, and its kubelet has not yet reported on the pod as a whole."""
+        has_ended = self.training.exit is not None and not self.training.waiting
+        return has_ended and self.is_live and not self.sidecars_running
+
+    @property
     def exited_cleanly(self) -> bool:
         return self.ended_by_itself and self.training.exit is not None and self.training.exit.code == 0
 
     def remember(self, earlier: "Pod") -> None:
         """Only an earlier state of the pod shows for certain whether its end or its deletion came first."""
-        if earlier.uid != self.uid or self.training.exit is None:
+        if earlier.uid != self.uid:
+            return
+        if self.deleted_at is not None:
+            # The kubelet overwrites the condition by which Volcano marks a pod.
+            self.disruption = self.disruption or earlier.disruption
+        if self.training.exit is None or self.stopped_by_kubelet:
             return
         if earlier.ended_by_itself and earlier.training.exit == self.training.exit:
             self.ended_by_itself = True

@@ -13,6 +13,10 @@ from pytorchjob_operator.policy.pod import Note, Pod
 _WIRING_VARIABLES = ("MASTER_PORT", "PET_RDZV_ENDPOINT", "PET_RDZV_ID", "PET_NNODES")
 # The least activeDeadlineSeconds. It makes the kubelet stop a pod and keep its logs.
 STOP_DEADLINE = 1
+# The reason of the Ready condition by which Volcano marks a pod that it preempts.
+VOLCANO_EVICTION = "Evict"
+# Beyond its grace period, for a kubelet to finish stopping a pod.
+_STOPPING_SLACK_SECONDS = 10
 
 
 def _first_label(labels: dict[str, str], keys: tuple[str, ...]) -> str:
@@ -21,6 +25,18 @@ def _first_label(labels: dict[str, str], keys: tuple[str, ...]) -> str:
 
 def _note(source: Json) -> Note:
     return Note(source.get("reason", ""), source.get("message", ""))
+
+
+def _container_statuses(status: Json) -> dict[str, Json]:
+    keys = ("initContainerStatuses", "containerStatuses")
+    return {entry["name"]: entry for key in keys for entry in status.get(key) or ()}
+
+
+def read_containers(stored: Json) -> list[Container]:
+    """All of a pod's. A Pod keeps only those that decisions need."""
+    spec, statuses = stored["spec"], _container_statuses(stored.get("status") or {})
+    entries = (*(spec.get("initContainers") or ()), *spec["containers"])
+    return [read_container(entry, statuses.get(entry["name"])) for entry in entries]
 
 
 def read_pod(stored: Json) -> Pod | None:
@@ -33,11 +49,9 @@ def read_pod(stored: Json) -> Pod | None:
     if owner is None or role is None or not index.isdecimal():
         return None
     training = training_container(spec, annotations.get(names.CONTAINER_ANNOTATION, names.TRAINING_CONTAINER))
-    statuses = {
-        entry["name"]: entry
-        for key in ("initContainerStatuses", "containerStatuses")
-        for entry in status.get(key) or ()
-    }
+    statuses = _container_statuses(status)
+    container = read_container(training, statuses.get(training["name"]))
+    restart_policy = _restart_policy(spec, training, container)
     pod = Pod(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -49,9 +63,9 @@ def read_pod(stored: Json) -> Pod | None:
         created_at=parse_time(metadata.get("creationTimestamp")) or 0,
         node=intern(spec.get("nodeName", "")),
         phase=intern(status.get("phase", "Pending")),
-        training=read_container(training, statuses.get(training["name"])),
+        training=container,
         addresses=" ".join(entry["ip"] for entry in status.get("podIPs") or ()) or status.get("podIP", ""),
-        restarts_in_place=spec.get("restartPolicy", "Always") != "Never",
+        restarts_in_place=restart_policy != "Never",
         released_to=intern(annotations.get(names.ADDRESS_ANNOTATION, "")),
         ending=_note(status) if status.get("reason") else None,
         grace_seconds=metadata.get(
@@ -64,14 +78,36 @@ def read_pod(stored: Json) -> Pod | None:
         env = training.get("env") or ()
         pod.foreign_env = {e["name"]: e.get("value", "") for e in env if e["name"] in _WIRING_VARIABLES}
     _read_conditions(pod, spec, status)
-    _read_containers(pod, spec, statuses)
+    _sort_containers(pod, spec, statuses)
+    if pod.restarts_in_place:
+        pod.training_crashes = pod.training.crashes(any_exit=restart_policy == "Always")
     if gone_by := parse_time(metadata.get("deletionTimestamp")):
         pod.deleted_at = gone_by - pod.grace_seconds
     if end := pod.training.exit:
         before_deletion = pod.deleted_at is None or (end.time is not None and end.time < pod.deleted_at)
-        stopped_by_kubelet = pod.ending is not None or (pod.disruption is not None and pod.deleted_at is None)
-        pod.ended_by_itself = before_deletion and not stopped_by_kubelet
+        pod.stopped_by_kubelet = _was_stopped_by_kubelet(pod, end, statuses)
+        marked = pod.disruption is not None and pod.deleted_at is None and pod.ending is None
+        pod.ended_by_itself = before_deletion and not pod.stopped_by_kubelet and not marked
     return pod
+
+
+def _restart_policy(spec: Json, training: Json, container: Container) -> str:
+    """The training container's: from Kubernetes 1.34 it may have a policy and rules of its own."""
+    for rule in training.get("restartPolicyRules") or ():
+        codes = rule.get("exitCodes") or {}
+        wanted = codes.get("operator") == "In"
+        if container.exit is None or (container.exit.code in codes.get("values", ())) == wanted:
+            return "OnFailure"
+    return str(training.get("restartPolicy") or spec.get("restartPolicy", "Always"))
+
+
+def _was_stopped_by_kubelet(pod: Pod, end: Exit, statuses: dict[str, Json]) -> bool:
+    """Not if a sidecar outlived the training by more than a grace period: then the training was over."""
+    if pod.ending is None and (pod.disruption is None or pod.disruption.reason != "TerminationByKubelet"):
+        return False
+    states = (entry.get("state") or {} for entry in statuses.values())
+    ends = [parse_time((state.get("terminated") or {}).get("finishedAt")) or 0 for state in states]
+    return end.time is None or max(ends) <= end.time + pod.grace_seconds + _STOPPING_SLACK_SECONDS
 
 
 def _read_conditions(pod: Pod, spec: Json, status: Json) -> None:
@@ -86,15 +122,21 @@ def _read_conditions(pod: Pod, spec: Json, status: Json) -> None:
         pod.unscheduled = Note(note.reason, gates) if note.reason == "SchedulingGated" else note
     if says("DisruptionTarget", "True"):
         pod.disruption = _note(conditions["DisruptionTarget"])
+    preempted_by_volcano = says("Ready", "False") and conditions["Ready"].get("reason") == VOLCANO_EVICTION
+    if preempted_by_volcano:
+        pod.disruption = _note(conditions["Ready"])
     pod.has_sandbox = bool(pod.addresses and not spec.get("hostNetwork")) or says(
         "PodReadyToStartContainers", "True"
     )
     pod.node_went_silent = (
-        says("Ready", "False") and says("ContainersReady", "True") and not spec.get("readinessGates")
+        says("Ready", "False")
+        and says("ContainersReady", "True")
+        and not spec.get("readinessGates")
+        and not preempted_by_volcano
     )
 
 
-def _read_containers(pod: Pod, spec: Json, statuses: dict[str, Json]) -> None:
+def _sort_containers(pod: Pod, spec: Json, statuses: dict[str, Json]) -> None:
     has_our_wait = any(volume["name"] == names.WAIT_VOLUME for volume in spec.get("volumes") or ())
     if not statuses:
         # Nothing is known but the phase.
@@ -129,6 +171,3 @@ def _read_containers(pod: Pod, spec: Json, statuses: dict[str, Json]) -> None:
     pod.blocked = next((c for c in everyone if c.obstacle), pod.blocked)
     pod.has_sandbox = pod.has_sandbox or any(c.has_started for c in everyone)
     pod.sidecars_running = pod.is_live and any(c.running_since is not None for c in sidecars)
-    if pod.restarts_in_place:
-        always = spec.get("restartPolicy", "Always") == "Always"
-        pod.training_crashes = pod.training.crashes(any_exit=always)

@@ -35,14 +35,25 @@ def _is_tcp(port: Json) -> bool:
     return port.get("protocol") in (None, "", "TCP")
 
 
-def add_network(pod_spec: Json, job: Job, wiring: Wiring, cluster_domain: str) -> None:
+def add_network(
+    pod_spec: Json,
+    job: Job,
+    wiring: Wiring,
+    cluster_domain: str,
+    *,
+    with_port: bool = True,
+    with_search: bool = True,
+) -> None:
     host_network = bool(pod_spec.get("hostNetwork"))
     container = training_container(pod_spec)
-    container["ports"] = _ports(container, wiring.port, host_network=host_network)
+    if with_port:
+        container["ports"] = _ports(container, wiring.port, host_network=host_network)
     if host_network and pod_spec.get("dnsPolicy") != "None":
         pod_spec["dnsPolicy"] = "ClusterFirstWithHostNet"
-    if uses_shared_service(pod_spec, wiring):
-        pod_spec["subdomain"] = shared_service_name(job)
+    if not uses_shared_service(pod_spec, wiring):
+        return
+    pod_spec["subdomain"] = shared_service_name(job)
+    if with_search:
         config = pod_spec.get("dnsConfig") or {}
         searches = dict.fromkeys([shared_domain(job, cluster_domain), *(config.get("searches") or ())])
         pod_spec["dnsConfig"] = config | {"searches": list(searches)}

@@ -9,8 +9,9 @@ from pytorchjob_operator.api.attempt import Wiring
 from pytorchjob_operator.api.job import Job, RestartPolicy, training_container
 from pytorchjob_operator.api.names import Json, Role
 from pytorchjob_operator.api.settings import Settings
+from pytorchjob_operator.render.additions import Addition
+from pytorchjob_operator.render.admission import Admission, admission_for
 from pytorchjob_operator.render.environment import rank_environment
-from pytorchjob_operator.render.gang import gang_named
 from pytorchjob_operator.render.gpus import add_gpu_settings
 from pytorchjob_operator.render.images import rewrite_image
 from pytorchjob_operator.render.metadata import child_metadata, rank_labels
@@ -29,26 +30,35 @@ class PodFactory:
     without_wait: Collection[Role] = ()
     # Known where a pod joins a running group, which saves it the wait for an annotation.
     rank0_address: str = ""
+    omitted: Collection[str] = ()
     _specs: dict[tuple[Role, bool], Json] = field(default_factory=dict, init=False)
+    _admission: Admission | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self._admission = admission_for(self.settings)
 
     def pod(self, rank: int) -> Json:
         job = self.job
         role, index = job.shape.slot(rank)
         replicas = job.replicas[role]
-        waits = must_wait(job, replicas, rank) and role not in self.without_wait
+        can_wait = role not in self.without_wait and Addition.WAIT_CONTAINER not in self.omitted
+        waits = can_wait and must_wait(job, replicas, rank)
         if (role, waits) not in self._specs:
             self._specs[role, waits] = self._common_spec(role, waits=waits)
         spec = dict(self._specs[role, waits])
         metadata = self._metadata(role, index, rank)
         if waits and self.rank0_address:
             metadata["annotations"][names.ADDRESS_ANNOTATION] = self.rank0_address
-        if not metadata["annotations"]:
-            del metadata["annotations"]
         if uses_shared_service(replicas.pod_spec, self.wiring):
             spec["hostname"] = metadata["name"]
         env = rank_environment(job, self.wiring, self.attempt_number, rank)
         spec["containers"] = [c | {"env": env.merged_with(c.get("env") or [])} for c in spec["containers"]]
-        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        if self._admission:
+            self._admission.add_to_pod(pod, job, role)
+        if not metadata["annotations"]:
+            del metadata["annotations"]
+        return pod
 
     def _metadata(self, role: Role, index: int, rank: int) -> Json:
         job, replicas = self.job, self.job.replicas[role]
@@ -63,8 +73,6 @@ class PodFactory:
             metadata["annotations"][names.CONTAINER_ANNOTATION] = container
         if finalizers := replicas.metadata.get("finalizers"):
             metadata["finalizers"] = finalizers
-        if gang := gang_named(self.settings.gang_scheduler):
-            gang.mark(metadata, job, role)
         return metadata
 
     def _common_spec(self, role: Role, *, waits: bool) -> Json:
@@ -73,19 +81,24 @@ class PodFactory:
         policy = job.restart_policy(role)
         by_operator = job.restarts_as_group or policy is RestartPolicy.EXIT_CODE
         spec["restartPolicy"] = str(RestartPolicy.NEVER if by_operator else policy)
-        if job.options.log_tail_in_status:
+        if job.options.log_tail_in_status and Addition.LOG_TAIL not in self.omitted:
             for container in (*(spec.get("initContainers") or ()), training_container(spec)):
                 container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
-        add_network(spec, job, self.wiring, settings.cluster_domain)
+        add_network(
+            spec,
+            job,
+            self.wiring,
+            settings.cluster_domain,
+            with_port=Addition.PORT not in self.omitted,
+            with_search=Addition.SEARCH_DOMAIN not in self.omitted,
+        )
         add_gpu_settings(spec, settings.gpu)
-        if job.options.shared_memory:
+        if job.options.shared_memory and Addition.SHARED_MEMORY not in self.omitted:
             add_shared_memory(spec)
         if waits and not has_own_wait(spec):
             add_wait(spec, job, self.wiring, settings)
-        if (gang := gang_named(settings.gang_scheduler)) and not spec.get("schedulerName"):
-            spec["schedulerName"] = gang.scheduler_name
         _use_site_registries(spec, settings)
-        if self.avoided_nodes:
+        if self.avoided_nodes and Addition.NODE_AVOIDANCE not in self.omitted:
             _avoid(spec, self.avoided_nodes)
         return spec
 

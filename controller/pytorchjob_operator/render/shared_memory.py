@@ -2,7 +2,7 @@
 
 from pytorchjob_operator.api.names import Json
 
-_VOLUME = "pytorchjob-shm"
+SHARED_MEMORY_VOLUME = "pytorchjob-shm"
 
 
 def _mounts_shm(container: Json) -> bool:
@@ -12,13 +12,13 @@ def _mounts_shm(container: Json) -> bool:
 
 def add_shared_memory(pod_spec: Json) -> None:
     volumes = pod_spec.get("volumes") or []
-    taken = any(volume.get("name") == _VOLUME for volume in volumes)
+    taken = any(volume.get("name") == SHARED_MEMORY_VOLUME for volume in volumes)
     if taken or pod_spec.get("hostIPC") or any(map(_mounts_shm, pod_spec["containers"])):
         return
-    pod_spec["volumes"] = [*volumes, {"name": _VOLUME, "emptyDir": {"medium": "Memory"}}]
+    pod_spec["volumes"] = [*volumes, {"name": SHARED_MEMORY_VOLUME, "emptyDir": {"medium": "Memory"}}]
     # All of them, because the containers of a pod share the /dev/shm that this one replaces.
     for container in pod_spec["containers"]:
         container["volumeMounts"] = [
             *(container.get("volumeMounts") or ()),
-            {"name": _VOLUME, "mountPath": "/dev/shm"},
+            {"name": SHARED_MEMORY_VOLUME, "mountPath": "/dev/shm"},
         ]

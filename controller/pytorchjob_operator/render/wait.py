@@ -1,7 +1,7 @@
 """The init container that holds a rank back until rank 0's name leads to this attempt's rank 0.
 
 A lookup that comes too early is answered "no such name", and that answer is cached for 30 s. So the
-container first watches a downward-API file, which the operator fills once rank 0 has an address.
+container first watches a downward-API file, which the operator fills once rank 0 has started.
 """
 
 from pytorchjob_operator.api.attempt import Wiring
@@ -10,6 +10,7 @@ from pytorchjob_operator.api.names import (
     ADDRESS_ANNOTATION,
     PLAIN_RESOURCES,
     RANK0_FINISHED,
+    RANK0_NOT_READY,
     WAIT_CONTAINER,
     WAIT_VOLUME,
     Json,
@@ -22,7 +23,7 @@ from pytorchjob_operator.render.quantities import parse_quantity
 MOUNT_PATH = "/var/run/pytorchjob"
 
 # $1: rank 0's name. $2: another name for it, for use when the operator stays silent for two minutes: a
-# cached miss on that one does not delay the training container. $3: the file.
+# cached miss on that one does not delay the training container. $3: the file. A hold in it is not silence.
 # Each DNS replica has its own cache, and a rank that draws an old address hangs for two minutes. So many
 # answers in a row must agree, and still more once one has been wrong.
 # The kubelet expands "$(NAME)" and "$$" in a command, so neither may appear here.
@@ -46,6 +47,7 @@ naps=0 need=20
 while :; do
   want=; read -r want <"$3"
   [ "$want" = {RANK0_FINISHED} ] && exit 0
+  if [ "$want" = {RANK0_NOT_READY} ]; then want= naps=0; fi
   if [ -n "$want" ]; then
     always_leads "$1" && exit 0
     need=80; sleep 1

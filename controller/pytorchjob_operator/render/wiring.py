@@ -50,7 +50,9 @@ def nproc_per_node(job: Job) -> str:
 
 
 def has_own_naming(pod_spec: Json) -> bool:
-    return bool(pod_spec.get("hostname") or pod_spec.get("subdomain") or pod_spec.get("dnsPolicy") == "None")
+    """Under setHostnameAsFQDN, our subdomain would take the host name past the kernel's 64 characters."""
+    own = any(pod_spec.get(key) for key in ("hostname", "subdomain", "setHostnameAsFQDN"))
+    return own or pod_spec.get("dnsPolicy") == "None"
 
 
 def _rendezvous_id(job: Job, attempt_number: int) -> str | None:

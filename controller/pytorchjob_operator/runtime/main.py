@@ -10,10 +10,10 @@ from typing import NoReturn
 
 from pytorchjob_operator.api.settings import SettingsError
 from pytorchjob_operator.kube.credentials import CredentialsError, find_credentials
-from pytorchjob_operator.runtime import logs
-from pytorchjob_operator.runtime.config import load_settings
-from pytorchjob_operator.runtime.replica import run_replica
-from pytorchjob_operator.runtime.server import listen
+from pytorchjob_operator.runtime.process import log_format
+from pytorchjob_operator.runtime.process.config import load_settings
+from pytorchjob_operator.runtime.process.leader_loop import run_replica
+from pytorchjob_operator.runtime.process.server import listen
 
 PROGRAM = "pytorchjob-operator"
 
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flags = _parse_flags(arguments)
     try:
         settings = load_settings(flags.config)
-        logs.configure(settings.log_level)
+        log_format.configure(settings.log_level)
         credentials = find_credentials(flags.kubeconfig)
     except (SettingsError, CredentialsError) as error:
         _refuse(str(error))

@@ -42,7 +42,7 @@ def user_with_role(apiserver, role, *namespaces):
 
 def test_jobs_live_their_whole_lives_under_the_charts_rights(install, apiserver, api, cluster, namespace):
     """Field case 2 and Field case 6: any namespace, with OwnerReferencesPermissionEnforcement on."""
-    install("--set=rbac.readLogs=true")
+    install()
     metric = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}}
     autoscaled = {"metrics": [{"type": "Resource", "resource": metric}]}
     with deployed_operator(apiserver, cluster.namespace) as operator:

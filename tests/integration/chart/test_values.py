@@ -85,6 +85,10 @@ def test_every_setting_reaches_the_operator(each_helm):
     )
 
 
+def test_the_operator_is_told_when_it_may_not_read_logs(helm):
+    assert not parse_settings(helm.render("rbac: {readLogs: false}").config).read_logs
+
+
 def test_null_means_nothing_and_not_the_default(each_helm):
     nulls = "{jobDefaults: {lostNodeSeconds: null}, gpu: {resourceNames: null}, commonLabels: null}"
 
@@ -128,7 +132,7 @@ CONFLICTS = {
     "registryRewrites: [{from: a.test, to: b.test}, {from: a.test/, to: c.test}]": "registryRewrites",
     "hostNetworkPorts: {min: 25000}": "hostNetworkPorts.min",
     "jobDefaults: {fatalExitCodes: [1, 2], retryExitCodes: [2]}": "jobDefaults.fatalExitCodes",
-    "jobDefaults: {stallTimeoutSeconds: 60}": "rbac.readLogs",
+    "{jobDefaults: {stallTimeoutSeconds: 60}, rbac: {readLogs: false}}": "rbac.readLogs",
     "serviceAccount: {create: false}": "serviceAccount.name",
     "podLabels: {app.kubernetes.io/name: mine}": "podLabels",
     "extraEnv: [{name: POD_NAME, value: same}]": "extraEnv",

@@ -15,7 +15,7 @@ REQUESTS = "pytorchjob_operator_api_requests_total"
 
 @pytest.fixture
 def operator(start_operator):
-    return start_operator({"rbac": {"readLogs": True}})
+    return start_operator()
 
 
 def write_log(log_server, key, text):
@@ -61,7 +61,7 @@ def test_a_write_that_keeps_failing_does_not_hold_the_restart_up(
     api, apiserver, namespace, proxy, start_operator
 ):
     proxy.rule = lambda call: Fault(refuse=422) if (call.verb, call.resource) == ("patch", "pods") else None
-    start_operator({"rbac": {"readLogs": True}}, kubeconfig=apiserver.kubeconfig(url=proxy.url))
+    start_operator(kubeconfig=apiserver.kubeconfig(url=proxy.url))
     train = Submitted(api, namespace, elastic_job(workers=3))
     train.wait_pods(3)
     train.report("worker-0", kubelet.running)

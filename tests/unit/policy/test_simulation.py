@@ -1,16 +1,27 @@
 """The quick run of tests/simulation, and proof that it notices bugs."""
 
 from collections import Counter
+from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 
+from pytorchjob_operator.api.attempt_parts import AttemptRules
 from pytorchjob_operator.api.conditions import Conditions
+from pytorchjob_operator.api.job import RestartPolicy
 from pytorchjob_operator.api.times import format_time
-from pytorchjob_operator.policy import attempts, decide, progress, removal, restarts, starting
+from pytorchjob_operator.policy import decide, planning
+from pytorchjob_operator.policy.advance import attempts, failures
+from pytorchjob_operator.policy.converge import release, removal
+from pytorchjob_operator.policy.judge import recovery, success
+from pytorchjob_operator.policy.judge import stage as judge
+from pytorchjob_operator.policy.judge.findings import Restart
+from pytorchjob_operator.policy.observe.causes import CauseKind
 from pytorchjob_operator.policy.pod import Pod
-from pytorchjob_operator.runtime.families import Families
+from pytorchjob_operator.policy.report import counts
+from pytorchjob_operator.runtime.watch.job_children import ChildIndex
 from tests.simulation.history import run_history
-from tests.simulation.invariants import Violation
+from tests.simulation.oracle import Violation
 from tests.support.store import JOB_UID
 
 
@@ -25,36 +36,52 @@ def wrap(patch, owner, name, wrapper):
     patch.setattr(owner, name, lambda *args, **options: wrapper(original, *args, **options))
 
 
+def test_no_stage_changes_the_record_that_it_is_given(monkeypatch):
+    def checked(original, given, *rest):
+        group = getattr(given, "group", given)
+        before = deepcopy((group.status.to_json(), group.attempt))
+        result = original(given, *rest)
+        assert (group.status.to_json(), group.attempt) == before
+        return result
+
+    for stage in ("judge", "advance", "converge", "report"):
+        wrap(monkeypatch, decide, stage, checked)
+    assert sum(map(run_history, range(15)), Counter())["restarts"]
+
+
 def opens_while_old_pods_remain(patch):
-    def careless(original, step):
-        step.leaving = []
-        original(step)
+    def careless(original, draft, group):
+        original(draft, replace(group, observed=replace(group.observed, pods=())))
 
     wrap(patch, attempts, "open_when_clear", careless)
 
 
 def forgets_a_retired_pod(patch):
-    patch.setattr(restarts, "retire", lambda step, rank: step.attempt.placed.discard(rank))
+    def forgetful(draft, group, ranks):
+        draft.attempt.seen_ranks = draft.attempt.seen_ranks.difference(ranks)
+
+    patch.setattr(failures, "_retire", forgetful)
 
 
 def does_not_count(patch):
-    def uncounted(original, step, loss, counted):
-        original(step, loss, counted=False)
-        step.status.restarts -= max(loss.new_crashes, 1)
-
-    wrap(patch, restarts, "count_restart", uncounted)
+    patch.setattr(
+        failures,
+        "_count",
+        lambda draft, group, restart: failures.record_failure(draft, group, restart.loss, counted=False),
+    )
 
 
 def forgets_which_pods_existed(patch):
-    def forgetful(original, step):
-        original(step)
-        step.attempt.placed = set(step.members) | step.attempt.finished
+    def forgetful(original, job, status, observed, *rest):
+        if attempt := status.attempt:
+            attempt.seen_ranks = set(attempt.finished)
+        return original(job, status, replace(observed, departed=()), *rest)
 
-    wrap(patch, progress, "record", forgetful)
+    wrap(patch, decide, "observe", forgetful)
 
 
 def puts_off_every_status(patch):
-    patch.setattr(decide, "_can_wait", lambda *_: True)
+    patch.setattr(planning, "_can_wait", lambda *_: True)
 
 
 def reconsiders_a_verdict(patch):
@@ -62,28 +89,97 @@ def reconsiders_a_verdict(patch):
 
 
 def ignores_owners(patch):
-    def claim(original, families, old, new, **options):
+    def claim(original, index, old, new, **options):
         if isinstance(new, Pod):
             new.job_uid = JOB_UID
-        original(families, old, new, **options)
+        original(index, old, new, **options)
 
-    wrap(patch, Families, "change_pod", claim)
+    wrap(patch, ChildIndex, "change_pod", claim)
 
 
 def forces_every_deletion(patch):
-    patch.setattr(removal, "is_on_lost_node", lambda step, pod: True)
+    def eager(original, group, *rest):
+        everywhere = dict.fromkeys(pod.node for pod in group.observed.pods)
+        return original(replace(group, observed=replace(group.observed, down_nodes=everywhere)), *rest)
+
+    patch.setattr(removal, "node_lost_at", lambda *_: 0)
+    wrap(patch, removal, "remove_pods", eager)
 
 
 def stamps_every_pass(patch):
-    def restless(original, step):
-        original(step)
-        step.status.ready += " " + format_time(step.now)
-
-    wrap(patch, progress, "tally", restless)
+    wrap(patch, counts, "ready", lambda original, group: f"{original(group)} {format_time(group.now)}")
 
 
 def never_releases_workers(patch):
-    patch.setattr(starting, "_rank0_address", lambda step: "")
+    patch.setattr(release, "_rank0_address", lambda *_, **__: "")
+
+
+def lets_any_rank_decide(patch):
+    patch.setattr(judge, "deciding_ranks", lambda group: group.finished)
+
+
+def overlooks_a_loss_before_success(patch):
+    patch.setattr(judge, "follows_a_loss", lambda *_: False)
+
+
+def succeeds_before_the_reports_are_in(patch):
+    patch.setattr(success, "SUCCESS_SETTLE_SECONDS", 0)
+
+
+def with_actions(patch, change):
+    wrap(patch, recovery, "action_for", change)
+
+
+def counts_a_disruption(patch):
+    with_actions(
+        patch,
+        lambda original, *args: replace(a, counted=True) if isinstance(a := original(*args), Restart) else a,
+    )
+
+
+def lets_a_crash_go_free(patch):
+    with_actions(
+        patch,
+        lambda original, *args: replace(a, counted=False) if isinstance(a := original(*args), Restart) else a,
+    )
+
+
+def allows_one_restart_too_few(patch):
+    with_actions(patch, lambda original, group, root, counted: original(group, root, counted + 1))
+
+
+def ignores_fatal_exit_codes(patch):
+    def lenient(original, group, *rest):
+        options = replace(group.job.options, fatal_exit_codes=frozenset())
+        return original(replace(group, job=replace(group.job, options=options)), *rest)
+
+    with_actions(patch, lenient)
+
+
+def ignoring(policy):
+    def plant(patch):
+        def lenient(original, rules, role):
+            return RestartPolicy.ON_FAILURE if original(rules, role) is policy else original(rules, role)
+
+        wrap(patch, AttemptRules, "restart_policy", lenient)
+
+    plant.__name__ = f"ignores_{policy}"
+    return plant
+
+
+def judges_by_the_edited_spec(patch):
+    with_actions(
+        patch,
+        lambda original, group, *rest: original(replace(group, rules=AttemptRules.of(group.job)), *rest),
+    )
+
+
+def blames_a_peer(patch):
+    patch.setattr(
+        recovery,
+        "likeliest_root",
+        lambda group, losses: max(losses, key=lambda loss: loss.kind is CauseKind.PEER_FAILURE),
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,13 +195,24 @@ def never_releases_workers(patch):
         (forces_every_deletion, "force-deleted"),
         (stamps_every_pass, "writes at rest"),
         (never_releases_workers, "does not recover"),
+        (lets_any_rank_decide, "a deciding rank had not finished"),
+        (overlooks_a_loss_before_success, "a rank lost before it finished"),
+        (succeeds_before_the_reports_are_in, "a deciding rank had not finished"),
+        (counts_a_disruption, "a disruption was counted"),
+        (lets_a_crash_go_free, "a crash was free"),
+        (allows_one_restart_too_few, "failed with restarts left"),
+        (ignores_fatal_exit_codes, "should end the job"),
+        (ignoring(RestartPolicy.NEVER), "should end the job"),
+        (ignoring(RestartPolicy.EXIT_CODE), "should end the job"),
+        (judges_by_the_edited_spec, "failed with restarts left"),
+        (blames_a_peer, "a peer was recorded as the root"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, invariant):
     plant(monkeypatch)
 
     def violations():
-        for seed in range(300):
+        for seed in range(1000):
             try:
                 run_history(seed)
             except (Violation, KeyError) as violation:

@@ -11,8 +11,7 @@ from pytorchjob_operator.cli.outcome import CommandError
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.credentials import find_credentials
 from pytorchjob_operator.kube.errors import ApiError
-from pytorchjob_operator.kube.resources import PODS, Resource
-from pytorchjob_operator.kube.transport import Request
+from pytorchjob_operator.kube.resources import Resource
 
 JOBS = Resource(API_VERSION, PLURAL)
 
@@ -54,9 +53,6 @@ class Connection(Client):
             names = []
         return (f"It has {some_of(names, 5)}. " if names else "") + "Check the name, or give -n."
 
-    async def log_chunks(self, pod_name: str, query: Mapping[str, object]) -> AsyncIterator[bytes]:
+    def log_chunks(self, pod_name: str, query: Mapping[str, object]) -> AsyncIterator[bytes]:
         """A log as it arrives, with no time limit: a rank may be silent for hours."""
-        request = Request("get", "pods/log", PODS.path(self.namespace, pod_name, "log"), query)
-        async with self._transport.stream(request, math.inf) as content:
-            async for chunk in content.iter_any():
-                yield chunk
+        return self.stream_log(self.namespace, pod_name, query, math.inf)

@@ -43,7 +43,7 @@ class JobView:
     def shape(self) -> Shape:
         """The running attempt's, which an edit of the spec does not change."""
         attempt = self.status.attempt
-        return attempt.shape if attempt and attempt.shape.size else self.job.shape
+        return attempt.shape if attempt and attempt.shape.size else self.job.as_opened.shape
 
     @property
     def explanation(self) -> tuple[str, str] | None:

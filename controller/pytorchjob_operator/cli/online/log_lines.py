@@ -25,8 +25,12 @@ class Line:
             time = datetime.fromisoformat(stamp).timestamp()
         except ValueError:
             time, text = 0, whole
+        return cls.of(time, text)
+
+    @classmethod
+    def of(cls, time: float, text: str) -> "Line":
         # A terminal would show only what follows the last carriage return, and so lose the prefix.
-        return cls(time, harmless(text.rpartition("\r")[2]))
+        return cls(time, harmless(text.rstrip("\r").rpartition("\r")[2]))
 
 
 async def batches_of_lines(chunks: AsyncIterable[bytes]) -> AsyncIterator[list[Line]]:

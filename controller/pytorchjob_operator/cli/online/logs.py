@@ -16,6 +16,7 @@ from pytorchjob_operator.cli.online.job_view import JobView
 from pytorchjob_operator.cli.online.log_follow import follow_logs
 from pytorchjob_operator.cli.online.log_lines import Line
 from pytorchjob_operator.cli.online.log_request import LogRequest
+from pytorchjob_operator.cli.online.previous_log import print_previous_log
 from pytorchjob_operator.cli.online.rank_pods import RankPod
 from pytorchjob_operator.cli.online.tracker import Tracker, list_pods
 from pytorchjob_operator.cli.outcome import CommandError, Exit
@@ -29,6 +30,8 @@ _MOST_WARNINGS = 5
 async def logs(connection: Connection, arguments: Namespace) -> Exit:
     view = JobView.of(await connection.job(arguments.job))
     request = LogRequest(arguments, view)
+    if arguments.previous:
+        return await print_previous_log(connection, view, request, arguments)
     if arguments.follow:
         await follow_logs(connection, Tracker(connection, view), request, arguments.max_log_requests)
         return Exit.OK

@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from typing import Self
 
-from pytorchjob_operator.api import names
-from pytorchjob_operator.api.job import Shape, training_container
+from pytorchjob_operator.api.job import Shape
 from pytorchjob_operator.api.names import Json, Role
+from pytorchjob_operator.policy.containers import Container
+from pytorchjob_operator.policy.observe.pod_state import PodContext, pod_state
+from pytorchjob_operator.policy.observe.rank_state import Finished, Lost, Training
+from pytorchjob_operator.policy.pod import Pod
+from pytorchjob_operator.policy.read_pod import read_containers, read_pod
 
 RUNNING, SUCCEEDED, NO_POD = "Running", "Succeeded", "NoPod"
 # States that a healthy rank passes through.
@@ -46,73 +50,61 @@ class RankPod:
     @classmethod
     def of(cls, pod: Json, job_uid: str) -> Self | None:
         """None for a pod that is not a rank of this very job."""
-        metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
-        labels, owner = metadata.get("labels", {}), names.owning_job(metadata)
-        index = labels.get(names.INDEX_LABEL, "")
-        if not owner or owner[1] != job_uid or not index.isdecimal():
+        read = read_pod(pod)
+        if read is None or read.job_uid != job_uid:
             return None
-        marked = metadata.get("annotations", {}).get(names.CONTAINER_ANNOTATION, names.TRAINING_CONTAINER)
-        training = training_container(spec, marked)["name"]
-        reports = {
-            report["name"]: report
-            for report in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-        }
-        containers = (*spec.get("initContainers", ()), *spec["containers"])
+        containers = read_containers(pod)
         return cls(
-            name=metadata["name"],
-            uid=metadata["uid"],
-            is_master=labels.get(names.ROLE_LABEL) == Role.MASTER.lower(),
-            index=int(index),
-            attempt=labels.get(names.ATTEMPT_LABEL, "0"),
-            node=spec.get("nodeName", ""),
-            state=_state(pod, reports.get(training, {}).get("state", {})),
-            training_container=training,
-            runs={container["name"]: _run(reports.get(container["name"], {})) for container in containers},
+            name=read.name,
+            uid=read.uid,
+            is_master=read.role is Role.MASTER,
+            index=read.index,
+            attempt=str(read.attempt),
+            node=read.node,
+            state=_word(read),
+            training_container=read.training.name,
+            runs={container.name: _run(container) for container in containers},
         )
 
     def rank(self, shape: Shape) -> int:
         return self.index if self.is_master else shape.masters + self.index
 
 
-def _run(report: Json) -> Run | None:
-    state = report.get("state", {})
-    if "running" in state or "terminated" in state or "terminated" in report.get("lastState", {}):
-        return Run(report.get("restartCount", 0), is_over="running" not in state)
-    return None
+def _run(container: Container) -> Run | None:
+    is_running = container.running_since is not None
+    return Run(container.restarts, is_over=not is_running) if is_running or container.last_exit else None
 
 
-def _ending(terminated: Json) -> str:
-    reason: str = terminated.get("reason", "Error")
-    return f"Exit:{terminated['exitCode']}" if reason == "Error" else reason
-
-
-def _state(pod: Json, training: Json) -> str:
-    status = pod.get("status", {})
-    if pod["metadata"].get("deletionTimestamp"):
+def _word(pod: Pod) -> str:
+    """The operator's view of the pod, in the words of kubectl. Past crashes are the status' to tell."""
+    if pod.deleted_at is not None:
         return "Terminating"
-    if (ended := training.get("terminated")) and ended["exitCode"] == 0:
-        return SUCCEEDED
-    if status.get("phase") == "Failed" and (reason := status.get("reason")):
-        # A deadline on the pod is how the operator stops a rank and keeps its log.
-        return "Stopped" if reason == "DeadlineExceeded" else str(reason)
-    if ended:
-        return _ending(ended)
-    if "running" in training:
-        return RUNNING
-    if not pod["spec"].get("nodeName"):
-        scheduled = (c for c in status.get("conditions", ()) if c["type"] == "PodScheduled")
-        return next((c["reason"] for c in scheduled if c.get("reason")), "Pending")
-    waiting = training.get("waiting", {}).get("reason") or status.get("phase", "Pending")
-    return _init_state(status.get("initContainerStatuses", ())) if waiting == "PodInitializing" else waiting
+    match pod_state(pod.index, pod, PodContext(counted_crashes=pod.crashes)):
+        case Training():
+            return RUNNING
+        case Finished():
+            return SUCCEEDED
+        case Lost() if pod.ending:
+            # A deadline on the pod is how the operator stops a rank and keeps its log.
+            return "Stopped" if pod.ending.reason == "DeadlineExceeded" else pod.ending.reason
+        case Lost(container=None) if not pod.training.exit:
+            return pod.phase
+    return _what_it_waits_for(pod)
 
 
-def _init_state(reports: list[Json]) -> str:
-    for report in reports:
-        state = report.get("state", {})
-        if (reason := state.get("waiting", {}).get("reason", "PodInitializing")) != "PodInitializing":
-            return f"Init:{reason}"
-        if state.get("terminated", {}).get("exitCode"):
-            return f"Init:{_ending(state['terminated'])}"
-        if "running" in state and report["name"] == names.WAIT_CONTAINER:
-            return "WaitingForRank0"
-    return "Initializing"
+def _what_it_waits_for(pod: Pod) -> str:
+    if not pod.node:
+        return (pod.unscheduled and pod.unscheduled.reason) or "Pending"
+    if (own := _container_word(pod.training) or pod.phase) != "PodInitializing":
+        return own
+    for init in filter(None, (pod.blocked, pod.failed_init, pod.wait)):
+        if (word := _container_word(init)) not in ("", "PodInitializing"):
+            return f"Init:{word}"
+    return "WaitingForRank0" if pod.wait and pod.wait.running_since is not None else "Initializing"
+
+
+def _container_word(container: Container) -> str:
+    end = container.exit
+    if container.waiting or end is None:
+        return container.waiting
+    return f"Exit:{end.code}" if end.reason in ("", "Error", "Completed") else end.reason

@@ -23,17 +23,29 @@ async def wait(connection: Connection, arguments: Namespace) -> Exit:
     view, verdict = tracker.view, tracker.view.status.conditions.verdict
     if tracker.is_deleted and not verdict:
         raise CommandError(f"{arguments.job} was deleted before it ended.")
+    if verdict and view.status.ran_another_spec(view.job):
+        raise CommandError(
+            f"{arguments.job} {verdict.lower()} with an earlier spec, and the one that it has now never ran."
+            " To run it, delete the job and apply it again, or use: kubectl replace --force -f FILE"
+        )
     if arguments.output:
         print_object(view.to_json(), arguments.output)
     elif verdict is State.SUCCEEDED:
         print(f"pytorchjob.kubeflow.org/{arguments.job} succeeded")
     if verdict is State.SUCCEEDED:
+        if view.status.attempt and view.status.attempt.failed_after_success:
+            complain("warning", f"A rank failed after {arguments.job} had succeeded: check the job's output.")
+            _print_message(view.status.failures[-1].cause.message)
         return Exit.OK
     waited = f"is still {view.state} after {arguments.timeout or 0:g} s"
     complain("error", f"{arguments.job} {'failed' if verdict else waited}.")
     if explanation := view.explanation:
-        print(*map(harmless, ": ".join(explanation).splitlines()), sep="\n", file=sys.stderr)
+        _print_message(": ".join(explanation))
     return Exit.JOB_AT_FAULT if verdict else Exit.TIMED_OUT
+
+
+def _print_message(message: str) -> None:
+    print(*map(harmless, message.splitlines()), sep="\n", file=sys.stderr)
 
 
 async def _narrate(tracker: Tracker) -> None:

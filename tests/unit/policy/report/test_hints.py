@@ -1,6 +1,6 @@
 import pytest
 
-from pytorchjob_operator.policy.observe.log_tail import read_log_tail
+from pytorchjob_operator.policy.crash_logs.log_tail import read_log_tail
 from pytorchjob_operator.policy.report.hints import hint_for
 from tests.support.recordings import recorded
 

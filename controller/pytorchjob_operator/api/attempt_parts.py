@@ -1,0 +1,98 @@
+"""The nested records of `status.attempt`. Like it, they are a stored format."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pytorchjob_operator.api.job import Job, RestartPolicy
+from pytorchjob_operator.api.names import Json, Role
+from pytorchjob_operator.api.ranges import format_ranges, parse_ranges
+from pytorchjob_operator.api.times import format_time, parse_time
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptRules:
+    """What an attempt's failures are judged by. With its shape and wiring, it is fixed when that opens."""
+
+    restart_policies: Mapping[Role, RestartPolicy]
+    restarts_as_group: bool
+    hosts_rendezvous: bool
+
+    @classmethod
+    def of(cls, job: Job) -> "AttemptRules":
+        policies = {role: replicas.restart_policy for role, replicas in job.replicas.items()}
+        return cls(policies, job.restarts_as_group, job.hosts_rendezvous)
+
+    def restart_policy(self, role: Role) -> RestartPolicy:
+        return self.restart_policies.get(role, RestartPolicy.ON_FAILURE)
+
+    def to_json(self) -> Json:
+        return {
+            "restartPolicies": {str(role): str(policy) for role, policy in self.restart_policies.items()},
+            "restartsAsGroup": self.restarts_as_group,
+            "hostsRendezvous": self.hosts_rendezvous,
+        }
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "AttemptRules":
+        policies = {Role(role): RestartPolicy(policy) for role, policy in stored["restartPolicies"].items()}
+        return cls(policies, stored["restartsAsGroup"], stored["hostsRendezvous"])
+
+
+@dataclass(frozen=True, slots=True)
+class LikelyRoot:
+    """The failure that leads while other ranks' reports come in. It is stored, since its pod may go."""
+
+    rank: int
+    node: str
+    reason: str
+    cause_kind: str
+    exit_code: int | None
+    time: float | None
+
+    def to_json(self) -> Json:
+        stored = {"rank": self.rank, "node": self.node, "reason": self.reason, "kind": self.cause_kind}
+        known = {"exitCode": self.exit_code, "time": self.time and format_time(self.time)}
+        return stored | {key: value for key, value in known.items() if value is not None}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "LikelyRoot":
+        return cls(
+            stored["rank"],
+            stored["node"],
+            stored["reason"],
+            stored["kind"],
+            stored.get("exitCode"),
+            parse_time(stored.get("time")),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class RankBackoff:
+    """Of a rank whose pod is replaced alone: its losses in close succession, and when its next pod is due."""
+
+    level: int
+    not_before: float
+
+
+def rank_backoffs_to_json(backoffs: Mapping[int, RankBackoff]) -> list[Json]:
+    """Ranks that were lost together share an entry."""
+    ranks: dict[RankBackoff, list[int]] = defaultdict(list)
+    for rank, backoff in sorted(backoffs.items()):
+        ranks[backoff].append(rank)
+    return [
+        {
+            "ranks": format_ranges(alike),
+            "level": backoff.level,
+            "notBefore": format_time(backoff.not_before, precise=True),
+        }
+        for backoff, alike in ranks.items()
+    ]
+
+
+def rank_backoffs_from_json(stored: list[Json], size: int) -> dict[int, RankBackoff]:
+    backoffs: dict[int, RankBackoff] = {}
+    for entry in stored:
+        backoff = RankBackoff(entry["level"], parse_time(entry["notBefore"]) or 0)
+        backoffs |= dict.fromkeys(parse_ranges(entry["ranks"], size), backoff)
+    return backoffs

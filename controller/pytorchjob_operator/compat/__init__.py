@@ -1,0 +1,1 @@
+"""Keeps the Python names of earlier releases working. The product itself uses none of them."""

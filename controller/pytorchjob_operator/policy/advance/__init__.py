@@ -1,0 +1,1 @@
+"""Stage 3: the only one that changes the record in the status."""

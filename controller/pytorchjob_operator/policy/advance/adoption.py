@@ -1,0 +1,58 @@
+"""Takes over pods that the status has no record of: Kubeflow's, or ours after a status was lost."""
+
+from dataclasses import replace
+
+from pytorchjob_operator.api.attempt import Attempt, Wiring
+from pytorchjob_operator.api.attempt_parts import AttemptRules
+from pytorchjob_operator.api.conditions import State
+from pytorchjob_operator.api.job import Job
+from pytorchjob_operator.api.names import DEFAULT_PORT, RESTART_ANNOTATION
+from pytorchjob_operator.policy.advance.changes import Change
+from pytorchjob_operator.policy.advance.draft import Draft
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.render.wiring import chosen_port, new_wiring, port_number
+
+
+def unrecorded_attempt(group: Group) -> int | None:
+    """The number of an attempt that has pods, and that is later than the one on record."""
+    newest = max((pod.attempt for pod in group.stale_pods), default=-1)
+    return newest if newest > (group.attempt.number if group.status.attempt else -1) else None
+
+
+def adopt(draft: Draft, group: Group, number: int) -> None:
+    job, status = group.job, draft.status
+    pods = [pod for pod in group.stale_pods if pod.attempt == number]
+    wiring = new_wiring(job, number, (job.shape.size and chosen_port(job)) or DEFAULT_PORT)
+    peer = min((pod for pod in pods if pod.foreign_env is not None), key=lambda pod: pod.name, default=None)
+    if peer is not None:
+        wiring = _as_peer_has_it(job, wiring, peer.foreign_env or {})
+    draft.attempt = attempt = Attempt(
+        number=number,
+        opened_at=draft.now,
+        shape=job.shape,
+        wiring=wiring,
+        rules=AttemptRules.of(job),
+        spec_digest=job.digest,
+        restart_request=job.annotations.get(RESTART_ANNOTATION, ""),
+        crashes={key: count for pod in pods for key, count in pod.crashes.items()},
+    )
+    # If all were last seen running, one that has no pod now was lost while no operator was looking.
+    active = sum(counts.get("active", 0) for counts in status.replica_statuses.values())
+    if status.conditions.holds(State.RUNNING) and not job.elastic and active == job.shape.size:
+        attempt.running_at, attempt.seen_ranks = draft.now, set(range(job.shape.size))
+    if not status.conditions.holds(State.SUSPENDED):
+        draft.changes.append(Change.ADOPTED)
+
+
+def _as_peer_has_it(job: Job, wiring: Wiring, env: dict[str, str]) -> Wiring:
+    endpoint_port = env.get("PET_RDZV_ENDPOINT", "").rpartition(":")[2] if job.hosts_rendezvous else None
+    least, _, most = env.get("PET_NNODES", "").partition(":")
+    node_range = (int(least), int(most)) if least.isdecimal() and most.isdecimal() else wiring.node_range
+    return replace(
+        wiring,
+        port=port_number(env.get("MASTER_PORT")) or port_number(endpoint_port) or wiring.port,
+        rendezvous_id=env.get("PET_RDZV_ID"),
+        node_range=node_range if job.elastic else None,
+        shared_service=False,
+        per_pod_services=True,
+    )

@@ -1,0 +1,111 @@
+"""Opens and closes attempts. None opens while a pod of another exists, so their ranks never meet."""
+
+from dataclasses import replace
+from itertools import chain
+
+from pytorchjob_operator.api.attempt import Attempt
+from pytorchjob_operator.api.attempt_parts import AttemptRules
+from pytorchjob_operator.api.conditions import State
+from pytorchjob_operator.api.names import DEFAULT_PORT
+from pytorchjob_operator.policy.advance.changes import Change
+from pytorchjob_operator.policy.advance.draft import Draft
+from pytorchjob_operator.policy.judge.actions import has_run
+from pytorchjob_operator.policy.judge.findings import StallUnknown
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.render.additions import Addition, refused_addition
+from pytorchjob_operator.render.wiring import chosen_port, new_wiring
+
+PORT_RETRY_SECONDS = 5
+
+
+def close(draft: Draft) -> None:
+    """Makes all pods of the attempt ones to remove."""
+    ended = draft.attempt
+    draft.attempt = Attempt(
+        number=ended.number + 1,
+        shape=ended.shape,
+        # The job keeps its host port meanwhile.
+        wiring=ended.wiring,
+        spec_digest=ended.spec_digest,
+        restart_request=ended.restart_request,
+        omitted=ended.omitted,
+        last_error=ended.last_error,
+        error_repeats=ended.error_repeats,
+    )
+    draft.attempt.backoff_level = ended.backoff_level
+    if ended.stall_unknown == StallUnknown.BUFFERED_PROGRESS_BAR:
+        draft.attempt.stall_unknown = ended.stall_unknown
+
+
+def open_when_clear(draft: Draft, group: Group) -> None:
+    job, attempt = group.job, draft.attempt
+    if attempt.not_before is not None and draft.now < attempt.not_before:
+        draft.look_again_at = attempt.not_before
+        return
+    # A mistyped option holds a new job back, but never costs a job that has run its restart.
+    if group.observed.pods or group.blocking_problems or (job.option_problems and attempt.number == 0):
+        return
+    port = _port(attempt, group)
+    if port is None:
+        draft.changes.append(Change.NO_FREE_PORT)
+        draft.look_again_at = draft.now + PORT_RETRY_SECONDS
+        return
+    if attempt.spec_digest != job.digest:
+        draft.changes.append(Change.OPENED_FROM_NEW_SPEC)
+        attempt.omitted, attempt.last_error, attempt.error_repeats = set(), "", 0
+        attempt.stall_unknown = ""
+    attempt.opened_at, attempt.not_before, attempt.cause_in_doubt = draft.now, None, False
+    attempt.shape, attempt.rules, attempt.spec_digest = job.as_opened.shape, AttemptRules.of(job), job.digest
+    attempt.wiring = new_wiring(job, attempt.number, port)
+    _make_up_for_omissions(attempt)
+    if draft.status.conditions.holds(State.RUNNING):
+        draft.status.conditions.drop(State.RUNNING)
+
+
+def _port(attempt: Attempt, group: Group) -> int | None:
+    if (port := chosen_port(group.job)) or not group.job.host_network:
+        return port or DEFAULT_PORT
+    held = [attempt.wiring.port] if attempt.wiring and attempt.wiring.host_network else []
+    candidates = chain(held, [DEFAULT_PORT], group.settings.host_network_ports)
+    return next((port for port in candidates if port not in group.observed.host_ports_in_use), None)
+
+
+def note_ranks(draft: Draft, group: Group) -> None:
+    """Records how far the ranks have come, so that a finished rank is not run again when its pod goes."""
+    attempt, observed = draft.attempt, group.observed
+    attempt.rules = group.rules
+    attempt.seen_ranks = attempt.seen_ranks.union(group.current_pods, group.deleted_pods)
+    attempt.finished = set(group.finished)
+    attempt.replacing = attempt.replacing - group.training - group.finished
+    if attempt.retired or attempt.crashes:
+        known = {pod.short_uid for pod in (*observed.pods, *observed.departed)}
+        attempt.retired = attempt.retired & known
+        attempt.crashes = {key: n for key, n in attempt.crashes.items() if key.partition("/")[0] in known}
+    if attempt.running_at is None and has_run(group):
+        attempt.running_at = draft.now
+
+
+def note_running(draft: Draft, group: Group) -> None:
+    if group.ranks_up >= group.ranks_needed:
+        draft.enter(State.RUNNING)
+    if group.ranks_up == group.attempt.shape.size:
+        # Release 1 kept the back-off of single ranks here.
+        draft.attempt.not_before = None
+
+
+def omit_refused_addition(draft: Draft, group: Group) -> None:
+    """Pods that the cluster refuses for something that we added are made without it."""
+    refusal, attempt = group.observed.refusal, draft.attempt
+    if (
+        refusal
+        and refusal.kind == "Pod"
+        and (addition := refused_addition(group.job, refusal.message, attempt.omitted))
+    ):
+        attempt.omitted = attempt.omitted | {str(addition)}
+        _make_up_for_omissions(attempt)
+        draft.changes.append(Change.ADDITION_OMITTED)
+
+
+def _make_up_for_omissions(attempt: Attempt) -> None:
+    if Addition.SEARCH_DOMAIN in attempt.omitted and attempt.wiring:
+        attempt.wiring = replace(attempt.wiring, per_pod_services=True)

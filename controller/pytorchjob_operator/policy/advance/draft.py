@@ -1,0 +1,43 @@
+"""The copy of the status that `advance` works on. It never leaves this stage."""
+
+from dataclasses import dataclass, field, replace
+
+from pytorchjob_operator.api.attempt import Attempt
+from pytorchjob_operator.api.conditions import Conditions, State
+from pytorchjob_operator.api.status import Status
+from pytorchjob_operator.policy.advance.changes import Advanced, Change
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.rank_state import Lost
+
+
+@dataclass(slots=True)
+class Draft:
+    """The attempt's sets and maps are shared with the Group: assign new ones, and never change them."""
+
+    status: Status
+    attempt: Attempt
+    now: float
+    changes: list[Change] = field(default_factory=list)
+    recorded: list[Lost] = field(default_factory=list)
+    look_again_at: float | None = None
+
+    @classmethod
+    def of(cls, group: Group) -> "Draft":
+        status = group.status
+        copy = replace(status, conditions=Conditions(status.conditions.entries), failures=[*status.failures])
+        attempt = replace(group.attempt)
+        # A job that finished before this operator was installed gets no record.
+        copy.attempt = attempt if status.attempt or not status.conditions.verdict else None
+        return cls(copy, attempt, group.now)
+
+    @property
+    def is_open(self) -> bool:
+        return self.attempt.opened_at is not None
+
+    def enter(self, state: State) -> None:
+        if self.status.conditions.enter(state, "", self.now):
+            self.changes.append(Change[state.name])
+
+    def done(self, *, is_judged: bool = True) -> Advanced:
+        self.status.attempt = self.status.attempt and self.attempt
+        return Advanced(self.status, tuple(self.changes), tuple(self.recorded), is_judged, self.look_again_at)

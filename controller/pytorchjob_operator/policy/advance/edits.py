@@ -1,0 +1,70 @@
+"""What an edit does to an open attempt. Ranks of two world sizes never mix."""
+
+from pytorchjob_operator.api.job import Shape
+from pytorchjob_operator.api.names import RESTART_ANNOTATION
+from pytorchjob_operator.policy.advance import attempts
+from pytorchjob_operator.policy.advance.changes import Change
+from pytorchjob_operator.policy.advance.draft import Draft
+from pytorchjob_operator.policy.advance.failures import restart_on_request
+from pytorchjob_operator.policy.observe.group import Group, Phase
+from pytorchjob_operator.render.wiring import nproc_per_node, rendezvous_digest
+
+
+def _could_join(group: Group) -> bool:
+    """Whether a pod made from today's spec could join the pods that exist."""
+    job, shape, wiring = group.job, group.attempt.shape, group.wiring
+    return (
+        job.shape.masters == shape.masters
+        and rendezvous_digest(job) == wiring.rendezvous_digest
+        and (job.elastic is not None or job.shape.workers == shape.workers)
+        and nproc_per_node(job) == wiring.nproc_per_node
+        and job.host_network == wiring.host_network
+    )
+
+
+def scaled_shape(group: Group) -> Shape | None:
+    """The shape that an elastic attempt is to take in place, if it has another."""
+    job, attempt = group.job, group.attempt
+    if group.node_range is None or job.shape == attempt.shape or group.blocking_problems:
+        return None
+    if group.phase is Phase.FINISHING or attempt.finish_seen_at is not None or not _could_join(group):
+        return None
+    shape = job.with_workers_up_to(group.node_range[1]).shape
+    return None if shape == attempt.shape else shape
+
+
+def scale(draft: Draft, group: Group, shape: Shape) -> None:
+    """A pod that is scaled away is no failure."""
+    attempt, surplus = draft.attempt, range(shape.size, group.attempt.shape.size)
+    attempt.retired = attempt.retired.union(pod.short_uid for rank in surplus if (pod := group.pod_of(rank)))
+    attempt.seen_ranks = attempt.seen_ranks.difference(surplus)
+    attempt.finished = attempt.finished.difference(surplus)
+    attempt.replacing = attempt.replacing.difference(surplus)
+    attempt.rank_backoffs = {rank: b for rank, b in attempt.rank_backoffs.items() if rank < shape.size}
+    attempt.shape = shape
+    if attempt.likely_root and attempt.likely_root.rank in surplus:
+        attempt.likely_root = None
+
+
+def follow_edit(draft: Draft, group: Group) -> None:
+    """An attempt that is not yet Running has nothing to lose. One that is keeps its pods, if it can."""
+    job, attempt = group.job, draft.attempt
+    if job.digest == attempt.spec_digest or group.blocking_problems:
+        return
+    needs_pods = len(attempt.seen_ranks) < attempt.shape.size
+    is_unjudged = attempt.first_failure_at is not None
+    if not is_unjudged and (attempt.running_at is None or (needs_pods and not _could_join(group))):
+        draft.changes.append(Change.EDIT_APPLIED)
+        attempts.close(draft)
+    elif group.status.observed_generation != job.generation and attempt.running_at is not None:
+        draft.changes.append(Change.EDIT_DEFERRED)
+
+
+def obey_restart_request(draft: Draft, group: Group) -> None:
+    """Between attempts a restart is already under way, so the request only ends its back-off."""
+    attempt, request = draft.attempt, group.job.annotations.get(RESTART_ANNOTATION, "")
+    if not request or request == attempt.restart_request or group.blocking_problems:
+        return
+    attempt.restart_request, attempt.not_before = request, None
+    if draft.is_open:
+        restart_on_request(draft, group)

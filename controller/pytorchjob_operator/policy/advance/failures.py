@@ -1,0 +1,128 @@
+"""Puts failures and restarts on record. Pods are removed only because of what is recorded here."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from pytorchjob_operator.api.attempt_parts import LikelyRoot
+from pytorchjob_operator.api.conditions import State
+from pytorchjob_operator.api.digest import digest
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.api.status import Diagnosis, Failure
+from pytorchjob_operator.policy.advance import attempts, backoff
+from pytorchjob_operator.policy.advance.changes import Change
+from pytorchjob_operator.policy.advance.draft import Draft
+from pytorchjob_operator.policy.judge.findings import RemakePods, Restart
+from pytorchjob_operator.policy.observe.causes import CauseKind
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.rank_state import Lost
+
+FAILURES_KEPT = 10
+# Steps, sizes, addresses and process ids differ between two runs into one error.
+_VARYING = re.compile(r"0x[0-9a-f]+|[0-9]+")
+# These are about the whole job, and name a pod only if one stands out.
+_OF_THE_JOB = (Reason.START_DEADLINE_EXCEEDED, Reason.RESTART_REQUESTED)
+
+
+def _cause(group: Group, loss: Lost) -> Diagnosis:
+    names_no_pod = loss.pod is None and loss.reason in _OF_THE_JOB
+    return Diagnosis(loss.reason, "", "" if names_no_pod else group.pod_name(loss.rank), loss.node)
+
+
+def record_failure(draft: Draft, group: Group, loss: Lost, *, counted: bool) -> None:
+    failure = Failure(_cause(group, loss), draft.now, draft.attempt.number, loss.exit_code, counted)
+    draft.status.failures = [*draft.status.failures, failure][-FAILURES_KEPT:]
+    draft.recorded = [*draft.recorded, loss][-FAILURES_KEPT:]
+
+
+def await_reports(draft: Draft, root: Lost) -> None:
+    attempt, lost = draft.attempt, root.witness or root
+    attempt.first_failure_at = attempt.first_failure_at or draft.now
+    attempt.likely_root = LikelyRoot(
+        lost.rank, lost.node, str(lost.reason), lost.kind.name, lost.exit_code, lost.time
+    )
+
+
+def _count(draft: Draft, group: Group, restart: Restart) -> None:
+    loss, attempt = restart.loss, draft.attempt
+    draft.status.restarts += loss.restarts
+    record_failure(draft, group, loss, counted=restart.counted)
+    if restart.counted:
+        draft.status.counted_restarts += loss.restarts
+        error = digest(
+            [str(loss.reason), loss.exit_code, _VARYING.sub("0", loss.log.error if loss.log else "")]
+        )
+        attempt.error_repeats = loss.restarts + (attempt.error_repeats if error == attempt.last_error else 0)
+        attempt.last_error = error
+
+
+def _enter_restarting(draft: Draft) -> None:
+    draft.status.conditions.drop(State.RESTARTING)
+    draft.enter(State.RESTARTING)
+
+
+def restart_group(draft: Draft, group: Group, restart: Restart | None) -> None:
+    level, not_before = backoff.of_group(draft.attempt, draft.status.failures, draft.now)
+    if restart:
+        _count(draft, group, restart)
+    _enter_restarting(draft)
+    attempts.close(draft)
+    attempt = draft.attempt
+    attempt.backoff_level, attempt.not_before = level, not_before
+    attempt.cause_in_doubt = (
+        restart is not None and not (restart.loss.witness or restart.loss).kind.names_a_cause
+    )
+
+
+def restart_on_request(draft: Draft, group: Group) -> None:
+    request = Lost(0, group.attempt.shape.slot(0)[0], CauseKind.DISRUPTION, Reason.RESTART_REQUESTED)
+    _count(draft, group, Restart(request, counted=False))
+    _enter_restarting(draft)
+    attempts.close(draft)
+
+
+def replace_ranks(draft: Draft, group: Group, restarts: tuple[Restart, ...]) -> None:
+    attempt = draft.attempt
+    # Ranks that meet one error together have met it once.
+    repeats = attempt.error_repeats
+    for restart in restarts:
+        _count(draft, group, restart)
+    attempt.error_repeats = min(attempt.error_repeats, repeats + max(r.loss.restarts for r in restarts))
+    losses = [restart.loss for restart in restarts]
+    in_place = (loss.pod for loss in losses if loss.pod and loss.new_crashes)
+    attempt.crashes = attempt.crashes | {key: n for pod in in_place for key, n in pod.crashes.items()}
+    if replaced := {loss.rank for loss in losses if not loss.new_crashes}:
+        _retire(draft, group, replaced)
+        attempt.replacing = attempt.replacing | replaced
+        attempt.rank_backoffs = backoff.of_ranks(attempt, replaced, draft.now)
+        if not group.rules.restarts_as_group:
+            _enter_restarting(draft)
+
+
+def remake_pods(draft: Draft, group: Group, remake: RemakePods) -> None:
+    attempt = draft.attempt
+    _retire(draft, group, (*remake.without_wait, *remake.with_wait))
+    attempt.rank_backoffs = backoff.of_ranks(attempt, remake.with_wait, draft.now)
+    if roles := {group.current_pods[rank].role for rank in remake.without_wait} - attempt.without_wait:
+        attempt.without_wait = attempt.without_wait | roles
+        draft.changes.append(Change.WAIT_OMITTED)
+
+
+def _retire(draft: Draft, group: Group, ranks: Collection[int]) -> None:
+    """Has these ranks' pods removed, and made again within the attempt."""
+    attempt = draft.attempt
+    attempt.seen_ranks = attempt.seen_ranks.difference(ranks)
+    attempt.retired = attempt.retired.union(pod.short_uid for rank in ranks if (pod := group.pod_of(rank)))
+
+
+def correct_root(draft: Draft, group: Group, root: Lost) -> None:
+    """Only a disruption changes the count. An exit code given after our SIGTERM decides nothing."""
+    status, last = draft.status, draft.status.failures[-1]
+    counted = last.counted and root.kind is not CauseKind.DISRUPTION
+    status.counted_restarts -= last.counted and not counted
+    status.failures[-1] = replace(last, cause=_cause(group, root), exit_code=root.exit_code, counted=counted)
+    draft.recorded = [root]
+    draft.attempt.cause_in_doubt = False
+    if last.counted and not counted:
+        draft.attempt.last_error, draft.attempt.error_repeats = "", 0
+    _enter_restarting(draft)

@@ -1,0 +1,68 @@
+"""The one, final result of a job. Once the result is known, the verdict waits only for sidecars."""
+
+from collections.abc import Iterable
+
+from pytorchjob_operator.api.conditions import State
+from pytorchjob_operator.policy.advance.changes import Change
+from pytorchjob_operator.policy.advance.draft import Draft
+from pytorchjob_operator.policy.advance.failures import record_failure
+from pytorchjob_operator.policy.judge.findings import Fail, Finding, Succeed
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.success_policy import deciding_ranks
+from pytorchjob_operator.policy.pod import Pod
+
+
+def succeed(draft: Draft, group: Group, success: Succeed) -> None:
+    attempt = draft.attempt
+    attempt.succeeded_at = attempt.succeeded_at or attempt.finish_seen_at or draft.now
+    attempt.finish_seen_at = None
+    _record_late_failure(draft, group, success)
+    deciders = (pod for rank in deciding_ranks(group) if (pod := group.current_pods.get(rank)))
+    _give_after_sidecars(draft, group, State.SUCCEEDED, deciders, attempt.succeeded_at)
+
+
+def fail(draft: Draft, group: Group, failure: Fail) -> None:
+    if failure.root:
+        record_failure(draft, group, failure.root, counted=False)
+    if not draft.is_open:
+        # So that a later edit can be told from the spec that failed.
+        draft.attempt.spec_digest = group.job.digest
+    draft.attempt.failed_at = draft.now
+    finish_failing(draft, group, draft.now)
+
+
+def finish_failing(draft: Draft, group: Group, failed_at: float) -> None:
+    roots = {failure.cause.pod for failure in draft.status.failures[-1:] if failure.time >= int(failed_at)}
+    pods = (pod for pod in group.current_pods.values() if pod.name in roots and not pod.restarts_in_place)
+    _give_after_sidecars(draft, group, State.FAILED, pods, failed_at)
+
+
+def _give_after_sidecars(
+    draft: Draft, group: Group, verdict: State, pods: Iterable[Pod], since: float
+) -> None:
+    given_up_at, status = since + group.job.options.finish_grace_seconds, draft.status
+    busy = any(pod.sidecars_running and pod.training.exit and pod.deleted_at is None for pod in pods)
+    if busy and draft.now < given_up_at and not group.job.suspend:
+        draft.look_again_at = given_up_at
+        return
+    draft.enter(verdict)
+    status.completion_time = status.conditions.since(verdict)
+    status.start_time = status.start_time or draft.now
+
+
+def after_verdict(draft: Draft, group: Group, finding: Finding) -> None:
+    job, status = group.job, draft.status
+    if isinstance(finding, Succeed):
+        _record_late_failure(draft, group, finding)
+    # Flux waits for this to match, even in a finished job. Kubeflow's operator never set it.
+    if status.observed_generation not in (0, job.generation):
+        status.observed_generation = job.generation
+        if status.ran_another_spec(job):
+            draft.changes.append(Change.EDIT_IGNORED)
+
+
+def _record_late_failure(draft: Draft, group: Group, success: Succeed) -> None:
+    if success.late_failure:
+        record_failure(draft, group, success.late_failure, counted=False)
+        draft.attempt.failed_after_success = True
+        draft.changes.append(Change.FAILED_AFTER_SUCCESS)

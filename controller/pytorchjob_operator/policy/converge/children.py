@@ -1,0 +1,95 @@
+"""Keeps a job's Services, autoscaler and admission object as they should be."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from pytorchjob_operator.api.job import Job
+from pytorchjob_operator.api.names import DIGEST_ANNOTATION, Json, Role, pod_name
+from pytorchjob_operator.policy.converge.writes import Writes
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observed import Child
+from pytorchjob_operator.policy.plan import MAX_WRITES_PER_PASS, Delete, Kind, Patch
+from pytorchjob_operator.render.admission import admission_for
+from pytorchjob_operator.render.autoscaler import autoscaler
+from pytorchjob_operator.render.network import (
+    rank_service,
+    shared_service,
+    shared_service_name,
+    slots_with_service,
+)
+
+
+def _wanted_services(group: Group) -> dict[str, tuple[Role, int]]:
+    slots = slots_with_service(group.attempt.shape, group.wiring)
+    return {pod_name(group.job.name, *slot): slot for slot in slots}
+
+
+def _services_to_write(group: Group) -> dict[str, tuple[Role, int]]:
+    """Our selector would not match a pod that has only the old labels, so its Service is left as it is."""
+    old = {pod.name for pod in group.current_pods.values() if pod.has_old_labels}
+    wanted = _wanted_services(group).items()
+    return {name: slot for name, slot in wanted if name not in old and slot[0] in group.job.replicas}
+
+
+def missing_services(group: Group) -> tuple[list[Json], list[Json]]:
+    """Those that the group needs in order to form, and the rest."""
+    job, wiring, existing = group.job, group.wiring, group.observed.children
+    first: list[Json] = []
+    rest: list[Json] = []
+    if wiring.shared_service and (Kind.SERVICE, shared_service_name(job)) not in existing:
+        first.append(shared_service(job))
+    slots = (slot for name, slot in _services_to_write(group).items() if (Kind.SERVICE, name) not in existing)
+    for role, index in islice(slots, MAX_WRITES_PER_PASS):
+        (rest if index else first).append(rank_service(job, wiring, role, index))
+    return first, rest
+
+
+def missing_autoscaler(group: Group) -> list[Json]:
+    exists = (Kind.AUTOSCALER, group.job.name) in group.observed.children
+    return [scaler] if not exists and (scaler := autoscaler(group.job, group.wiring)) else []
+
+
+def update_children(group: Group, job: Job) -> Writes:
+    wanted = list(_as_they_should_be(group, job))
+    patches = (_patch(child, body) for child, body in wanted if body and not child.is_going)
+    unwanted = remove_children(child for child, body in wanted if body is None)
+    return Writes(deletes=unwanted.deletes, patches=tuple(filter(None, patches)))
+
+
+def _as_they_should_be(group: Group, job: Job) -> Iterator[tuple[Child, Json | None]]:
+    """None for a child that should not exist. Those that need no check are left out."""
+    attempt, admission = group.attempt, admission_for(group.settings)
+    wanted, writable = _wanted_services(group), _services_to_write(group)
+    unedited = job.digest == attempt.spec_digest
+    for child in group.observed.children.values():
+        if child.kind is Kind.AUTOSCALER:
+            yield child, autoscaler(job, group.wiring)
+        elif child.kind is not Kind.SERVICE:
+            if admission and unedited:
+                yield child, admission.object_for(job)
+        elif child.name not in wanted and child.name != shared_service_name(job):
+            yield child, None
+        # Comparing costs a rendering, so a Service of ours is checked only while its attempt starts.
+        elif child.name in writable and (not child.digest or (unedited and attempt.running_at is None)):
+            yield child, rank_service(job, group.wiring, *writable[child.name])
+
+
+def _patch(child: Child, wanted: Json) -> Patch | None:
+    digest = wanted["metadata"]["annotations"][DIGEST_ANNOTATION]
+    if child.digest == digest:
+        return None
+    spec, stored = dict(wanted["spec"]), child.spec or {}
+    if stored.get("queue"):
+        # Volcano may have moved the group, and refuses to have it moved back.
+        del spec["queue"]
+    for key in ("selector", "minResources"):
+        if key in stored:
+            spec[key] = dict.fromkeys(stored[key]) | spec.get(key, {})
+    metadata = {"labels": wanted["metadata"]["labels"], "annotations": {DIGEST_ANNOTATION: digest}}
+    return Patch(child.kind, child.name, child.uid, {"metadata": metadata, "spec": spec})
+
+
+def remove_children(children: Iterable[Child]) -> Writes:
+    return Writes(
+        tuple(Delete(child.kind, child.name, child.uid) for child in children if not child.is_going)
+    )

@@ -1,0 +1,63 @@
+"""Makes the pods and Services that an open attempt lacks."""
+
+from collections import Counter
+
+from pytorchjob_operator.api.job import Job
+from pytorchjob_operator.api.names import Json
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.policy.converge.children import missing_autoscaler, missing_services
+from pytorchjob_operator.policy.converge.release import address_for_new_pods
+from pytorchjob_operator.policy.converge.writes import Writes
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.plan import MAX_WRITES_PER_PASS, Kind
+from pytorchjob_operator.policy.timers import earliest
+from pytorchjob_operator.render.admission import Hold, admission_for
+from pytorchjob_operator.render.pods import PodFactory
+
+FAILURES_TO_AVOID_A_NODE = 2
+_NOT_THE_NODES_FAULT = (Reason.POD_DELETED, Reason.EXITED, Reason.HUNG, Reason.STALLED, Reason.PREEMPTED)
+
+
+def create_missing(group: Group, job: Job) -> Writes:
+    """Rank 0 goes first: if it is refused, there is no point in making the workers."""
+    due_at = {rank: group.attempt.pod_due_at(rank) for rank in group.missing_ranks}
+    names_in_use = {pod.name for pod in group.stale_pods}
+    due = [rank for rank, time in due_at.items() if time <= group.now]
+    ranks = [rank for rank in due if not names_in_use or group.pod_name(rank) not in names_in_use]
+    look_again_at = earliest(due_at.values(), after=group.now)
+    request, hold = _ask_for_admission(group, job)
+    if ranks and hold:
+        return Writes(creates=(request,), hold=hold, look_again_at=look_again_at)
+    pods = _render(group, job, ranks[:MAX_WRITES_PER_PASS]) if ranks else []
+    first_services, other_services = missing_services(group)
+    first = 1 if ranks[:1] == [0] else 0
+    stages = (request, first_services, pods[:first], pods[first:], other_services, missing_autoscaler(group))
+    return Writes(creates=stages, look_again_at=look_again_at)
+
+
+def _ask_for_admission(group: Group, job: Job) -> tuple[list[Json], Hold | None]:
+    """The admission object, if it is to be made, and what keeps pods from being made."""
+    admission, unreadable = admission_for(group.settings), group.observed.gang_error
+    if admission is None:
+        return [], None
+    stored = group.observed.children.get((Kind(admission.kind), job.name))
+    hold = admission.hold(stored, unreadable, has_pods=bool(group.current_pods))
+    return [] if stored or unreadable else [admission.object_for(job)], hold
+
+
+def _render(group: Group, job: Job, ranks: list[int]) -> list[Json]:
+    attempt, failures = group.attempt, group.status.failures
+    blamed = Counter(f.cause.node for f in failures if f.cause.reason not in _NOT_THE_NODES_FAULT)
+    factory = PodFactory(
+        job,
+        group.settings,
+        group.wiring,
+        attempt.number,
+        avoided_nodes=sorted(
+            node for node, count in blamed.items() if node and count >= FAILURES_TO_AVOID_A_NODE
+        ),
+        without_wait=attempt.without_wait,
+        rank0_address=address_for_new_pods(group),
+        omitted=attempt.omitted,
+    )
+    return [factory.pod(rank) for rank in ranks]

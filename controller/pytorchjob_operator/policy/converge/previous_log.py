@@ -1,0 +1,49 @@
+"""Saves the end of the root's log, for `kubectl pytorchjob logs --previous`. A restart removes its pod."""
+
+from dataclasses import replace
+
+from pytorchjob_operator.policy.converge.writes import Writes, combined
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.pod_state import log_request
+from pytorchjob_operator.policy.plan import Kind
+from pytorchjob_operator.policy.pod import Pod
+from pytorchjob_operator.policy.probes import SaveLogRequest
+from pytorchjob_operator.render.previous_log import previous_log
+
+# The log of a pod that stays is saved within this long of its failure, and then forgotten.
+SAVE_WITHIN_SECONDS = 60
+
+
+def with_root_log_saved(group: Group, writes: Writes) -> Writes:
+    """The root's own deletion waits until its log is read. The other pods take longer to stop anyway."""
+    pod, until = _root_pod(group) if group.saves_logs else (None, None)
+    if pod is None or not pod.node:
+        return writes
+    request = log_request(pod, pod.failed_init or pod.training)
+    answer = group.observed.answer_to(request)
+    if answer is None:
+        deletes = tuple(d for d in writes.deletes if d.kind is not Kind.POD or d.uid != pod.uid)
+        return combined(replace(writes, deletes=deletes), Writes(requests=(request,)))
+    rank = group.attempt.shape.rank(pod.role, pod.index) or 0
+    save = SaveLogRequest(
+        request, group.status.restarts, previous_log(group.job, rank, pod.name, pod.attempt, answer.text)
+    )
+    return combined(writes, Writes(requests=(request, save), look_again_at=until))
+
+
+def _root_pod(group: Group) -> tuple[Pod | None, float | None]:
+    """The pod, if its log is wanted; and until when, if not until it is gone."""
+    if root := group.attempt.likely_root:
+        return group.current_pods.get(root.rank), None
+    if not group.status.failures:
+        return None, None
+    last = group.status.failures[-1]
+    for pod in group.stale_pods:
+        if pod.name == last.cause.pod and pod.attempt == last.attempt:
+            return pod, None
+    until = last.time + SAVE_WITHIN_SECONDS
+    if group.now >= until or last.attempt != group.attempt.number:
+        return None, None
+    named = (pod for pod in group.current_pods.values() if pod.name == last.cause.pod)
+    # Not the pod that has replaced it.
+    return next((pod for pod in named if pod.created_at < last.time or pod.training.last_exit), None), until

@@ -1,0 +1,31 @@
+"""Compares the cluster with the record. It decides nothing, so repeating it is always safe."""
+
+from pytorchjob_operator.policy.converge.children import remove_children, update_children
+from pytorchjob_operator.policy.converge.cleanup import clean_up
+from pytorchjob_operator.policy.converge.creation import create_missing
+from pytorchjob_operator.policy.converge.previous_log import with_root_log_saved
+from pytorchjob_operator.policy.converge.release import release_waiting
+from pytorchjob_operator.policy.converge.removal import remove_stale_pods
+from pytorchjob_operator.policy.converge.writes import Writes, combined
+from pytorchjob_operator.policy.observe.group import Group, Phase
+
+
+def converge(group: Group) -> Writes:
+    return with_root_log_saved(group, _writes(group))
+
+
+def _writes(group: Group) -> Writes:
+    attempt = group.attempt
+    if verdict := group.status.conditions.verdict:
+        return combined(clean_up(group, verdict), release_waiting(group) if 0 in group.finished else Writes())
+    if attempt.failed_at is not None:
+        return Writes()
+    if group.phase is Phase.WAITING:
+        children = group.observed.children.values() if group.job.suspend else ()
+        return combined(remove_stale_pods(group), remove_children(children))
+    parts = [remove_stale_pods(group), release_waiting(group)]
+    is_ending = attempt.finish_seen_at is not None or attempt.succeeded_at is not None
+    if not is_ending and not group.blocking_problems:
+        job = group.job_as_run
+        parts += [update_children(group, job), create_missing(group, job)]
+    return combined(*parts)

@@ -1,0 +1,1 @@
+"""Reads the end of a failed container's log, under any launcher."""

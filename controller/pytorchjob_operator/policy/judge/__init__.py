@@ -1,0 +1,1 @@
+"""Stage 2: what that means for the job. It changes nothing."""

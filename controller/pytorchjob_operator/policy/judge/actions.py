@@ -1,0 +1,40 @@
+"""What a root failure costs: a free restart, a counted one, or the job. The first rule that fits decides."""
+
+from pytorchjob_operator.api.job import RestartPolicy
+from pytorchjob_operator.policy.judge.findings import Fail, FailureRule, Restart
+from pytorchjob_operator.policy.observe.causes import CauseKind
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.rank_state import Lost
+
+FIRST_RETRYABLE_EXIT_CODE = 128
+
+FailureAction = Restart | Fail
+
+
+def action_for(group: Group, root: Lost, counted_restarts: int) -> FailureAction:
+    job, policy = group.job, group.rules.restart_policy(root.role)
+    code = (root.witness or root).exit_code
+    is_disruption = root.kind is CauseKind.DISRUPTION
+    # A container that the kubelet restarts has a restartPolicy of its own that allows it.
+    may_restart = root.new_crashes > 0 or (is_disruption and not has_run(group))
+    if policy is RestartPolicy.NEVER and not may_restart:
+        return Fail(FailureRule.NEVER, root)
+    if code in job.options.fatal_exit_codes:
+        return Fail(FailureRule.FATAL_EXIT_CODE, root)
+    if is_disruption or code in job.options.retry_exit_codes:
+        return Restart(root, counted=False)
+    is_low_code = code is not None and code < FIRST_RETRYABLE_EXIT_CODE
+    if policy is RestartPolicy.EXIT_CODE and is_low_code and not may_restart:
+        return Fail(FailureRule.EXIT_CODE_POLICY, root)
+    if job.backoff_limit is not None and counted_restarts + root.restarts > job.backoff_limit:
+        return Fail(FailureRule.BACKOFF_LIMIT, root)
+    return Restart(root, counted=True)
+
+
+def has_run(group: Group) -> bool:
+    """Whether enough ranks of this attempt have started for it to be Running."""
+    if group.attempt.running_at is not None:
+        return True
+    pods = (*group.current_pods.items(), *group.deleted_pods.items())
+    started = group.finished.union(rank for rank, pod in pods if pod.training.has_started)
+    return len(started) >= group.ranks_needed

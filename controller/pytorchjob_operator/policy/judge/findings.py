@@ -1,0 +1,115 @@
+"""What `judge` can find."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from pytorchjob_operator.policy.observe.rank_state import Lost
+from pytorchjob_operator.policy.probes import AnyRequest
+
+
+class FailureRule(Enum):
+    """The rule by which a job fails."""
+
+    NEVER = auto()
+    FATAL_EXIT_CODE = auto()
+    EXIT_CODE_POLICY = auto()
+    BACKOFF_LIMIT = auto()
+    DEADLINE = auto()
+    INVALID_SPEC = auto()
+
+
+class StallUnknown(StrEnum):
+    """Why silence in the logs is no evidence of a stall. The values are stored."""
+
+    UNREADABLE = "Unreadable"
+    NO_OUTPUT = "NoOutput"
+    PROGRESS_BAR = "ProgressBar"
+    # It showed only when a container ended, so the job's logs will hide it in every attempt.
+    BUFFERED_PROGRESS_BAR = "BufferedProgressBar"
+
+
+@dataclass(frozen=True, slots=True)
+class Healthy:
+    """Nothing is to be done about any rank."""
+
+    stall_unknown: StallUnknown | None = None
+    # The API server's or the kubelet's words, for a log that cannot be read.
+    log_error: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Undecided:
+    """A rank is lost, and a report that is still to come could change what follows."""
+
+    likely_root: Lost
+
+
+@dataclass(frozen=True, slots=True)
+class SuccessPending:
+    """The success policy is met, and a report that is still to come could undo that."""
+
+
+@dataclass(frozen=True, slots=True)
+class Restart:
+    loss: Lost
+    counted: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ReplaceRanks:
+    """The others go on. Each of these gets a new pod, or the kubelet restarts its container."""
+
+    restarts: tuple[Restart, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class RestartGroup:
+    # None where the loss is on record already, and now proves to need the whole group.
+    restart: Restart | None
+
+
+@dataclass(frozen=True, slots=True)
+class RemakePods:
+    """Our wait container has failed in these ranks. That is no restart, and happens even under Never."""
+
+    without_wait: tuple[int, ...]
+    with_wait: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class CorrectRoot:
+    """The last restart was blamed on the wrong pod, or for the wrong reason."""
+
+    root: Lost
+
+
+@dataclass(frozen=True, slots=True)
+class Fail:
+    rule: FailureRule
+    root: Lost | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Succeed:
+    # A rank that failed afterwards, and is not yet on record.
+    late_failure: Lost | None = None
+
+
+Finding = (
+    Healthy
+    | Undecided
+    | SuccessPending
+    | ReplaceRanks
+    | RestartGroup
+    | RemakePods
+    | CorrectRoot
+    | Fail
+    | Succeed
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    finding: Finding
+    look_again_at: float | None = None
+    requests: tuple[AnyRequest, ...] = ()

@@ -1,0 +1,140 @@
+"""Answers lost ranks. A fixed-size process group cannot take a new member, so it restarts as a whole."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytorchjob_operator.api.job import RestartPolicy
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.policy.judge.actions import action_for, has_run
+from pytorchjob_operator.policy.judge.findings import (
+    Fail,
+    FailureRule,
+    Judgement,
+    ReplaceRanks,
+    Restart,
+    RestartGroup,
+    Undecided,
+)
+from pytorchjob_operator.policy.judge.logs import is_unread, logs_to_read, requests_for
+from pytorchjob_operator.policy.judge.root_cause import likeliest_root, odd_one_out
+from pytorchjob_operator.policy.observe.causes import CauseKind
+from pytorchjob_operator.policy.observe.disruptions import NODE_MONITOR_SECONDS
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.rank_state import Lost, Starting
+
+# Kubelets report a container's end within a second or two.
+SETTLE_SECONDS = 3
+NODE_STATUS_SECONDS = NODE_MONITOR_SECONDS + 20
+
+
+def judge_losses(group: Group, *, needs_whole_group: bool) -> Judgement:
+    read = logs_to_read(group, group.losses)
+    if not needs_whole_group and can_go_on_without(group, group.losses):
+        root, judgement = group.losses[0], _restart_each(group)
+    else:
+        # Past the limit on logs that are read, a cut tail most likely hides the same as the others.
+        read_ranks = {loss.rank for loss in read}
+        known = [loss for loss in group.losses if not read or loss.rank in read_ranks or not is_unread(loss)]
+        root = likeliest_root(group, known)
+        judgement = _restart_group(group, root)
+    if any(map(is_unread, read)) and (is_unread(root) or not root.kind.is_a_kill):
+        # The answers wake the job. They come within the time that reports take to settle.
+        judgement = Judgement(Undecided(root))
+    return replace(judgement, requests=requests_for(read))
+
+
+def end_attempt(group: Group, root: Lost) -> Fail | RestartGroup:
+    action = action_for(group, root, group.status.counted_restarts)
+    if isinstance(action, Fail):
+        return action
+    return Fail(FailureRule.INVALID_SPEC, root) if group.blocking_problems else RestartGroup(action)
+
+
+def can_go_on_without(group: Group, losses: Sequence[Lost]) -> bool:
+    rules, shape = group.rules, group.attempt.shape
+    if any(rules.restart_policy(x.role) is RestartPolicy.NEVER and not x.new_crashes for x in losses):
+        return False
+    if not rules.restarts_as_group:
+        return shape.size > 1 or all(loss.new_crashes for loss in losses)
+    if group.node_range is None or any(map(_closes_rendezvous, losses)):
+        return False
+    if min(loss.rank for loss in losses) < shape.masters + rules.hosts_rendezvous:
+        return False
+    if group.finished and group.job.options.success_policy == "AllRanks":
+        # The rendezvous has closed, so no new pod could do the lost rank's part.
+        return False
+    starting = 0 if has_run(group) else sum(isinstance(state, Starting) for state in group.ranks)
+    return group.ranks_up + starting >= group.ranks_needed
+
+
+def _closes_rendezvous(loss: Lost) -> bool:
+    """A torchrun that exits with an error closes it for all."""
+    return loss.kind is not CauseKind.DISRUPTION and (loss.pod is None or loss.pod.training.has_started)
+
+
+def _restart_each(group: Group) -> Judgement:
+    settled_at = _first_failure_at(group) + SETTLE_SECONDS
+    if group.now < settled_at and (unsure := next(filter(_may_be_a_shutdown, group.losses), None)):
+        return Judgement(Undecided(unsure), settled_at)
+    restarts: list[Restart] = []
+    counted = group.status.counted_restarts
+    for loss in sorted(group.losses, key=lambda loss: loss.kind):
+        action = action_for(group, loss, counted)
+        if isinstance(action, Fail):
+            return Judgement(action)
+        restarts.append(action)
+        counted += loss.restarts if action.counted else 0
+    return Judgement(ReplaceRanks(tuple(restarts)))
+
+
+def _restart_group(group: Group, lost: Lost) -> Judgement:
+    """Waits only where a later report could change the root, the verdict or the count."""
+    since = _first_failure_at(group)
+    root = odd_one_out(group, lost) or lost
+    finding = end_attempt(group, root)
+    ends_job = isinstance(finding, Fail) and finding.rule is not FailureRule.INVALID_SPEC
+    if root.witness and _is_plainly_odd(group, root):
+        last_failure = min(max(loss.time or since for loss in group.losses), since + NODE_STATUS_SECONDS)
+        named_at = max(since, last_failure) + SETTLE_SECONDS if group.training else since
+        settled_at = max(named_at, since + NODE_STATUS_SECONDS) if ends_job and group.training else named_at
+    else:
+        named_at = settled_at = since + _settle_seconds(group, lost, ends_job=ends_job)
+    if group.now >= settled_at:
+        return Judgement(finding)
+    if group.now >= named_at:
+        return Judgement(Undecided(root), settled_at)
+    return Judgement(Undecided(lost), named_at)
+
+
+def _is_plainly_odd(group: Group, root: Lost) -> bool:
+    """After a closed connection, a rank that still runs may be one whose launcher has yet to exit."""
+    timed_out = any(loss.log and loss.log.is_collective_timeout for loss in group.losses)
+    return root.reason is Reason.EXITED or (timed_out and len(group.training) == 1)
+
+
+def _settle_seconds(group: Group, root: Lost, *, ends_job: bool) -> float:
+    if root.kind is CauseKind.DISRUPTION and not (ends_job and group.training):
+        return 0
+    # A kill may be the aftermath of a fatal exit code that is not yet reported.
+    if root.kind.is_a_kill and not ends_job and not (group.training and group.job.options.fatal_exit_codes):
+        return 0
+    if not group.training:
+        return SETTLE_SECONDS if _may_be_a_shutdown(root) else 0
+    has_text = bool(root.exit and root.exit.text.strip())
+    if root.kind is CauseKind.PEER_FAILURE or (root.kind is CauseKind.UNCLEAR and ends_job and has_text):
+        return NODE_STATUS_SECONDS
+    return SETTLE_SECONDS
+
+
+def _may_be_a_shutdown(loss: Lost) -> bool:
+    pod = loss.pod
+    return (
+        pod is not None
+        and loss.container is pod.training
+        and loss.exit is not None
+        and pod.may_be_shutting_down
+    )
+
+
+def _first_failure_at(group: Group) -> float:
+    return group.attempt.first_failure_at or group.now

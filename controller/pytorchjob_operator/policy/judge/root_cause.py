@@ -1,0 +1,88 @@
+"""Picks the loss that an attempt is judged by."""
+
+import math
+from collections.abc import Sequence
+
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.policy.containers import Exit
+from pytorchjob_operator.policy.observe.causes import CauseKind
+from pytorchjob_operator.policy.observe.disruptions import node_loss
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.nodes import is_on_suspect_node
+from pytorchjob_operator.policy.observe.rank_state import Lost
+
+# A rank that ends this long after another has failed for a reason of its own is no cause, however it ends.
+# NCCL's watchdog takes a minute over a lost peer, and can then die of any signal.
+AFTERMATH_SECONDS = 30
+# An exit is stamped by its node, a deletion by the API server, and both only to the second.
+CLOCK_SKEW_SECONDS = 2
+
+
+def likeliest_root(group: Group, losses: Sequence[Lost]) -> Lost:
+    """Among the ranks that are lost; or, where none of them names a cause, a rank whose node is down."""
+    root = min(_possible_causes(group, losses), key=lambda loss: (loss.kind, loss.order))
+    if root.kind.names_a_cause:
+        return root
+    for rank in sorted(group.training):
+        if is_on_suspect_node(group.observed, group.current_pods[rank]):
+            return node_loss(rank, group.current_pods[rank], group.observed)
+    return root
+
+
+def _possible_causes(group: Group, losses: Sequence[Lost]) -> list[Lost]:
+    """Leaves out what came too late to have caused the rest."""
+
+    def first(*kinds: CauseKind) -> float:
+        return min((loss.order[0] for loss in losses if loss.kind in kinds), default=math.inf)
+
+    own_kinds = [kind for kind in CauseKind if kind.is_own_failure]
+    last_disruption = first(*own_kinds, CauseKind.UNCLEAR) + CLOCK_SKEW_SECONDS
+    last_exit = min(first(*own_kinds) + AFTERMATH_SECONDS, first(CauseKind.LISTED_CODE))
+    seen_first = failure_seen_first(group)
+    if seen_first and seen_first.kind.is_own_failure:
+        last_exit = min(last_exit, seen_first.order[0])
+
+    def is_possible(loss: Lost) -> bool:
+        if loss.kind is not CauseKind.DISRUPTION:
+            return loss.time is None or loss.time <= last_exit
+        return not (seen_first and loss.is_deletion) and (loss.time is None or loss.time <= last_disruption)
+
+    return [loss for loss in losses if is_possible(loss)] or list(losses)
+
+
+def failure_seen_first(group: Group) -> Lost | None:
+    """The failure that an earlier pass has put on record, unless it only blames a peer."""
+    root = group.attempt.likely_root
+    state = group.ranks[root.rank] if root and root.rank < len(group.ranks) else None
+    is_failure = isinstance(state, Lost) and state.kind not in (CauseKind.DISRUPTION, CauseKind.PEER_FAILURE)
+    return state if isinstance(state, Lost) and is_failure else None
+
+
+def odd_one_out(group: Group, witness: Lost) -> Lost | None:
+    """Where every failure blames a peer: the rank that left early, or the one that has not failed."""
+    if witness.kind is not CauseKind.PEER_FAILURE:
+        return None
+    if (rank := _early_finisher(group, witness)) is not None:
+        reason, end = Reason.EXITED, Exit(0)
+    elif 0 < len(group.training) <= len(group.losses) == group.attempt.shape.size - group.ranks_up:
+        rank, reason, end = min(group.training), Reason.HUNG, None
+    else:
+        return None
+    pod, role = group.pod_of(rank), group.attempt.shape.slot(rank)[0]
+    return Lost(
+        rank, role, CauseKind.OWN_ERROR, reason, pod, pod.node if pod else "", exit=end, witness=witness
+    )
+
+
+def _early_finisher(group: Group, witness: Lost) -> int | None:
+    """While other ranks run, one that finished long before the failure has nothing to do with it."""
+
+    def ended_at(rank: int) -> float:
+        pod = group.pod_of(rank)
+        return (pod and pod.training.exit and pod.training.exit.time) or -math.inf
+
+    if len(group.finished) > len(group.losses) + len(group.training):
+        return None
+    recent = [rank for rank in group.finished if ended_at(rank) >= witness.order[0] - AFTERMATH_SECONDS]
+    suspects = recent or ([] if group.training else group.finished)
+    return min(suspects, key=lambda rank: (ended_at(rank), rank), default=None)

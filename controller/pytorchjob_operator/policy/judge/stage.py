@@ -1,0 +1,53 @@
+"""Weighs success, the job's limits and its lost ranks, in that order."""
+
+from dataclasses import replace
+
+from pytorchjob_operator.api.conditions import State
+from pytorchjob_operator.policy.judge.corrections import judge_ended_attempt
+from pytorchjob_operator.policy.judge.findings import Fail, FailureRule, Healthy, Judgement
+from pytorchjob_operator.policy.judge.recovery import judge_losses
+from pytorchjob_operator.policy.judge.success import follows_a_loss, judge_after_success, judge_success
+from pytorchjob_operator.policy.judge.timeouts import judge_timeouts
+from pytorchjob_operator.policy.judge.wait_container import failed_waits
+from pytorchjob_operator.policy.observe.group import Group, Phase
+from pytorchjob_operator.policy.observe.success_policy import deciding_ranks
+from pytorchjob_operator.policy.timers import earliest
+
+
+def judge(group: Group) -> Judgement:
+    attempt, conditions = group.attempt, group.status.conditions
+    if group.phase is Phase.FINISHED and attempt.succeeded_at is not None:
+        return judge_after_success(group)
+    if group.phase is Phase.FINISHED or attempt.failed_at is not None:
+        return Judgement(Healthy())
+    if remake := failed_waits(group):
+        return Judgement(remake)
+
+    deciders = deciding_ranks(group)
+    if deciders and not follows_a_loss(group, deciders):
+        return judge_success(group, deciders)
+    if _needs_a_pod_from_a_bad_spec(group):
+        return Judgement(Fail(FailureRule.INVALID_SPEC))
+    if group.job.suspend or conditions.holds(State.SUSPENDED):
+        return Judgement(Healthy())
+    deadline = _deadline(group)
+    if deadline is not None and group.now >= deadline:
+        return Judgement(Fail(FailureRule.DEADLINE))
+
+    if group.phase is Phase.WAITING:
+        judgement = judge_ended_attempt(group)
+    elif group.losses:
+        judgement = judge_losses(group, needs_whole_group=bool(deciders))
+    else:
+        judgement = judge_timeouts(group)
+    return replace(judgement, look_again_at=earliest([judgement.look_again_at, deadline]))
+
+
+def _needs_a_pod_from_a_bad_spec(group: Group) -> bool:
+    """Pods that run are left to run."""
+    return bool(group.blocking_problems) and (not group.ranks or bool(group.missing_ranks))
+
+
+def _deadline(group: Group) -> float | None:
+    limit = group.job.deadline_seconds
+    return None if limit is None else (group.status.start_time or int(group.now)) + limit

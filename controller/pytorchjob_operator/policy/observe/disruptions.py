@@ -1,0 +1,68 @@
+"""Pods that something else took away, and the few such endings that are the job's own fault."""
+
+import re
+
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.policy.observe.causes import CauseKind
+from pytorchjob_operator.policy.observe.rank_state import Lost
+from pytorchjob_operator.policy.observed import Observed
+from pytorchjob_operator.policy.pod import Pod
+from pytorchjob_operator.policy.read_pod import VOLCANO_EVICTION
+
+# The node controller takes 40 s (50 s from Kubernetes 1.32) to call a silent node unreachable.
+NODE_MONITOR_SECONDS = 50
+
+_REASONS = {
+    "PreemptionByScheduler": Reason.PREEMPTED,
+    "PreemptionByKubeScheduler": Reason.PREEMPTED,
+    "Preempting": Reason.PREEMPTED,
+    VOLCANO_EVICTION: Reason.PREEMPTED,
+    "DeletionByPodGC": Reason.NODE_LOST,
+    "NodeLost": Reason.NODE_LOST,
+    "Shutdown": Reason.NODE_LOST,
+    "NodeShutdown": Reason.NODE_LOST,
+    "Terminated": Reason.NODE_LOST,
+    "Evicted": Reason.EVICTED,
+}
+# A kubelet rejects a pod for these because of the state that its node is in. For any other reason, such as
+# SysctlForbidden or SMTAlignmentError, the next pod would fare no better.
+_PASSING_REJECTION = re.compile(
+    r"OutOf.*|Node(Affinity|Ports|Name)|TaintToleration|TopologyAffinityError|VolumeAttachmentLimitExceeded"
+    r"|Unexpected.*|InvalidNodeInfo|UnknownReason"
+)
+_OWN_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
+
+
+def own_fault(pod: Pod) -> Reason | None:
+    """Why the kubelet ended the pod, if that lies in the job, so that another node would do no better."""
+    note = pod.ending
+    if note is None:
+        return None
+    if note.reason == "DeadlineExceeded":
+        return Reason.DEADLINE_EXCEEDED
+    if note.reason == "Evicted" and _OWN_STORAGE_LIMIT.search(note.message):
+        return Reason.EVICTED
+    is_rejected = note.reason not in _REASONS and pod.disruption is None
+    return Reason.POD_REJECTED if is_rejected and not _PASSING_REJECTION.fullmatch(note.reason) else None
+
+
+def node_loss(rank: int, pod: Pod, observed: Observed) -> Lost:
+    node = observed.down_nodes.get(pod.node)
+    since = node.unreachable_since if node else None
+    time = None if since is None else since - NODE_MONITOR_SECONDS
+    return Lost(rank, pod.role, CauseKind.DISRUPTION, Reason.NODE_LOST, pod, pod.node, time)
+
+
+def disruption(rank: int, pod: Pod, observed: Observed) -> Lost:
+    if pod.node in observed.down_nodes or (pod.node_went_silent and pod.disruption):
+        return node_loss(rank, pod, observed)
+    notes = [note for note in (pod.ending, pod.disruption) if note]
+    known = next((_REASONS[note.reason] for note in notes if note.reason in _REASONS), None)
+    reason = known or (
+        Reason.EVICTED if pod.disruption else Reason.POD_REJECTED if pod.ending else Reason.POD_DELETED
+    )
+    end, time = pod.training.exit, None if reason is Reason.NODE_LOST else pod.deleted_at
+    if pod.stopped_by_kubelet and end and end.time:
+        time = end.time - pod.grace_seconds
+    note = notes[0] if notes else None
+    return Lost(rank, pod.role, CauseKind.DISRUPTION, reason, pod, pod.node, time, note=note)

@@ -1,0 +1,47 @@
+"""When a node counts as lost. One that is only cut off may still run its pods, so this is patient."""
+
+import math
+
+from pytorchjob_operator.api.job import Job
+from pytorchjob_operator.api.names import Json
+from pytorchjob_operator.policy.observed import Observed
+from pytorchjob_operator.policy.pod import Pod
+
+_UNREACHABLE_TAINT = "node.kubernetes.io/unreachable"
+
+
+def _tolerates_unreachable(toleration: Json) -> bool:
+    key = toleration.get("key")
+    matches = key == _UNREACHABLE_TAINT or (not key and toleration.get("operator") == "Exists")
+    return matches and toleration.get("effect") in (None, "", "NoExecute")
+
+
+def tolerated_seconds(job: Job, pod: Pod) -> float:
+    """How long the pod's node may be unreachable.
+
+    The toleration is read from the template, because admission gives every pod one of 300 s.
+    """
+    limit, replicas = job.options.lost_node_seconds, job.replicas.get(pod.role)
+    if limit is None:
+        return math.inf
+    tolerations = (replicas.pod_spec.get("tolerations") or ()) if replicas else ()
+    own = [t.get("tolerationSeconds", math.inf) for t in tolerations if _tolerates_unreachable(t)]
+    return float(max(limit, min(own, default=0)))
+
+
+def node_lost_at(job: Job, observed: Observed, pod: Pod) -> float:
+    """From when the pod's node counts as lost. Infinite for a node that is well, or is never given up."""
+    node = observed.down_nodes.get(pod.node)
+    # If most are unreachable, it is likelier that the control plane is cut off than that they all died.
+    if node is None or job.options.lost_node_seconds is None or observed.most_nodes_unreachable:
+        return math.inf
+    if node.given_up_as:
+        return 0
+    return (
+        math.inf if node.unreachable_since is None else node.unreachable_since + tolerated_seconds(job, pod)
+    )
+
+
+def is_on_suspect_node(observed: Observed, pod: Pod) -> bool:
+    """Enough to explain the errors of the pod's peers, but not to act on by itself."""
+    return pod.node in observed.down_nodes if observed.nodes_readable else pod.node_went_silent

@@ -1,0 +1,150 @@
+"""Reads a rank's state off its pod. The operator and the kubectl plugin both come here."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from pytorchjob_operator.api.launchers import launcher_of
+from pytorchjob_operator.api.names import Json, Role
+from pytorchjob_operator.api.options import Options
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.policy.containers import Container, Exit
+from pytorchjob_operator.policy.observe import disruptions
+from pytorchjob_operator.policy.observe.causes import CauseKind, cause_kind
+from pytorchjob_operator.policy.observe.rank_state import (
+    FINISHED,
+    STARTING,
+    TRAINING,
+    Lost,
+    RankState,
+    Starting,
+)
+from pytorchjob_operator.policy.observed import Observed, ProbeKill
+from pytorchjob_operator.policy.pod import Pod
+from pytorchjob_operator.policy.probes import LogRequest
+
+
+@dataclass(frozen=True, slots=True)
+class PodContext:
+    """What a pod does not say of itself."""
+
+    observed: Observed = field(default_factory=Observed)
+    options: Options = field(default_factory=Options)
+    # The training container of each role's template.
+    templates: Mapping[Role, Json] = field(default_factory=dict)
+    # As in `Attempt.crashes`.
+    counted_crashes: Mapping[str, int] = field(default_factory=dict)
+    # Roles whose restartPolicy is Always.
+    never_finish: Collection[Role] = ()
+
+
+def pod_state(rank: int, pod: Pod, context: PodContext, *, is_gone: bool = False) -> RankState:
+    kill = probe_kill(pod, context.observed)
+    is_running = pod.is_training and pod.is_live and not is_gone
+    if is_running and not pod.crashes and not kill:
+        return TRAINING
+    has_finished = pod.exited_cleanly and not kill and not pod.training.waiting
+    if has_finished and pod.role not in context.never_finish:
+        return FINISHED
+    if loss := _own_failure(rank, pod, context, kill):
+        return loss
+    has_ended = pod.phase == "Failed" or (not pod.is_live and not pod.ended_by_itself)
+    if is_gone or pod.deleted_at is not None or has_ended:
+        return disruptions.disruption(rank, pod, context.observed)
+    if is_running:
+        return TRAINING
+    return FINISHED if has_finished else _starting(pod, context.observed)
+
+
+def _starting(pod: Pod, observed: Observed) -> Starting:
+    warning = None if pod.has_sandbox else observed.pod_warnings.get(pod.uid)
+    blocker = pod.unscheduled or pod.blocked or warning
+    return Starting(blocker) if blocker else STARTING
+
+
+def probe_kill(pod: Pod, observed: Observed) -> ProbeKill | None:
+    """The kubelet's notice, if it is about the run of the training container that ended last or must end."""
+    kill, end = observed.probe_kills.get(pod.uid), pod.training.last_exit
+    if kill is None or kill.container != pod.training.name:
+        return None
+    if not pod.restarts_in_place:
+        return kill
+    is_older = end is None or (kill.time and end.started_at and kill.time < end.started_at)
+    return None if is_older else kill
+
+
+def _own_failure(rank: int, pod: Pod, context: PodContext, kill: ProbeKill | None) -> Lost | None:
+    if reason := disruptions.own_fault(pod):
+        return Lost(rank, pod.role, CauseKind.OWN_ERROR, reason, pod, pod.node, note=pod.ending)
+    end, is_disturbed = pod.training.exit, pod.is_being_removed
+    if pod.restarts_in_place:
+        crash = None if is_disturbed else _new_crash(rank, pod, context, kill)
+        # A kubelet that backs off may take a probe's kill with exit code 0 for the pod's success.
+        if crash or pod.is_live or not (kill and pod.exited_cleanly):
+            return crash
+    if kill:
+        return _probe_loss(rank, pod, kill, end)
+    for init in () if is_disturbed else (pod.failed_init, pod.wait):
+        if init and init.exit:
+            return exit_loss(rank, pod, init, init.exit, context)
+    if end and pod.ended_by_itself:
+        return exit_loss(rank, pod, pod.training, end, context) if end.code else None
+    if pod.phase == "Failed" and not is_disturbed:
+        return Lost(rank, pod.role, CauseKind.UNCLEAR, Reason.CRASHED, pod, pod.node)
+    return None
+
+
+def _new_crash(rank: int, pod: Pod, context: PodContext, kill: ProbeKill | None) -> Lost | None:
+    container = pod.failed_init or pod.training
+    key = pod.key_of(container)
+    new = pod.crashes.get(key, 0) - context.counted_crashes.get(key, 0)
+    if new <= 0:
+        return None
+    end = container.last_exit or Exit(1)
+    if pod.failed_init:
+        # Its restart count may include runs that a reboot called for.
+        return replace(exit_loss(rank, pod, container, end, context), new_crashes=1)
+    loss = _probe_loss(rank, pod, kill, end) if kill else exit_loss(rank, pod, container, end, context)
+    return replace(loss, new_crashes=new)
+
+
+def _probe_loss(rank: int, pod: Pod, kill: ProbeKill, end: Exit | None) -> Lost:
+    """Whatever its exit code, which is only its answer to SIGTERM."""
+    time = kill.time or (end and end.time) or None
+    return Lost(
+        rank, pod.role, CauseKind.OWN_ERROR, Reason.PROBE_FAILED, pod, pod.node, time, probe_kill=kill
+    )
+
+
+def log_request(pod: Pod, container: Container) -> LogRequest:
+    end = container.last_exit
+    return LogRequest(pod.name, container.name, end.text if end else "", pod.restarts_in_place)
+
+
+def exit_loss(rank: int, pod: Pod, container: Container, end: Exit, context: PodContext) -> Lost:
+    if end.was_not_witnessed:
+        return Lost(
+            rank, pod.role, CauseKind.DISRUPTION, Reason.NODE_LOST, pod, pod.node, container=container
+        )
+    log, longer_log = end.log_tail, None
+    if log.is_cut:
+        longer_log = log_request(pod, container)
+        answer = context.observed.answer_to(longer_log)
+        log = answer.tail if answer else context.observed.longer_logs.get(end.text, log)
+    is_init = container is not pod.training
+    # Only such codes differ by launcher, and a command can be a long script.
+    launcher = launcher_of(context.templates.get(pod.role, {})) if end.code > 128 and not is_init else None
+    kind = cause_kind(end, log, context.options, launcher)
+    if is_init and not kind.names_a_cause:
+        kind = CauseKind.OWN_ERROR
+    reason = exit_reason(end, is_init=is_init)
+    return Lost(rank, pod.role, kind, reason, pod, pod.node, end.time, container, end, log, longer_log)
+
+
+def exit_reason(end: Exit, *, is_init: bool) -> Reason:
+    if end.never_ran:
+        return Reason.CONTAINER_CANNOT_START
+    if end.reason == "OOMKilled":
+        return Reason.OUT_OF_MEMORY
+    if is_init:
+        return Reason.INIT_CONTAINER_FAILED
+    return Reason.CRASHED if end.code else Reason.EXITED

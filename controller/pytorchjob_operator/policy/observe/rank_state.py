@@ -1,0 +1,84 @@
+"""The five states of a rank."""
+
+import math
+from dataclasses import dataclass
+
+from pytorchjob_operator.api.names import Role
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.policy.containers import Container, Exit
+from pytorchjob_operator.policy.crash_logs.log_tail import LogTail
+from pytorchjob_operator.policy.observe.causes import CauseKind
+from pytorchjob_operator.policy.observed import ProbeKill
+from pytorchjob_operator.policy.pod import Note, Pod
+from pytorchjob_operator.policy.probes import LogRequest
+
+
+@dataclass(frozen=True, slots=True)
+class NotCreated:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Starting:
+    # What holds it up, if anything does: the scheduler's or the kubelet's note, or a container.
+    blocker: Note | Container | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Training:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    rank: int
+    role: Role
+    kind: CauseKind
+    reason: Reason
+    # None if nothing is left of it but the record.
+    pod: Pod | None = None
+    node: str = ""
+    # To the second. Of a disruption, the earliest that it may have begun. None if it is not known.
+    time: float | None = None
+    # The container that failed, how it ended, and what its log says.
+    container: Container | None = None
+    exit: Exit | None = None
+    log: LogTail | None = None
+    # Set where the kubelet's tail of the log has lost the error.
+    longer_log: LogRequest | None = None
+    # What the cluster says of it.
+    note: Note | None = None
+    probe_kill: ProbeKill | None = None
+    # Above 0 where the kubelet is restarting the container: how many of its failures are new.
+    new_crashes: int = 0
+    # Set where this rank did not fail itself: the peer whose failure points to it.
+    witness: "Lost | None" = None
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.exit.code if self.exit else None
+
+    @property
+    def restarts(self) -> int:
+        return max(self.new_crashes, 1)
+
+    @property
+    def order(self) -> tuple[float, int]:
+        """Sorts the earliest first."""
+        return math.inf if self.time is None else self.time, self.rank
+
+    @property
+    def is_deletion(self) -> bool:
+        """Whether the API server was asked to remove the pod. Unlike a node's loss, that shows at once."""
+        by_node = self.reason in (Reason.NODE_LOST, Reason.POD_REJECTED) or (self.pod and self.pod.ending)
+        return self.kind is CauseKind.DISRUPTION and not by_node
+
+
+RankState = NotCreated | Starting | Training | Finished | Lost
+
+NOT_CREATED, STARTING, TRAINING, FINISHED = NotCreated(), Starting(), Training(), Finished()

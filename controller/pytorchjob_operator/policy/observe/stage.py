@@ -1,0 +1,163 @@
+"""Sorts a job's pods by its record, and finds the state of each rank."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from pytorchjob_operator.api.attempt import Attempt
+from pytorchjob_operator.api.attempt_parts import AttemptRules, LikelyRoot
+from pytorchjob_operator.api.job import Job, RestartPolicy
+from pytorchjob_operator.api.names import Role
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.api.settings import Settings
+from pytorchjob_operator.api.status import Status
+from pytorchjob_operator.policy.containers import Exit
+from pytorchjob_operator.policy.observe.causes import CauseKind
+from pytorchjob_operator.policy.observe.disruptions import node_loss
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.nodes import node_lost_at
+from pytorchjob_operator.policy.observe.pod_state import PodContext, exit_loss, pod_state, probe_kill
+from pytorchjob_operator.policy.observe.rank_state import FINISHED, NOT_CREATED, TRAINING, Lost, RankState
+from pytorchjob_operator.policy.observe.success_policy import can_succeed
+from pytorchjob_operator.policy.observed import Observed
+from pytorchjob_operator.policy.pod import Pod
+from pytorchjob_operator.policy.timers import earliest
+
+# For the pods that outlast the finish grace to be stopped.
+_STOPPING_SECONDS = 60
+
+
+def observe(job: Job, status: Status, observed: Observed, settings: Settings, now: float) -> Group:
+    attempt = status.attempt or Attempt()
+    rules = _rules(job, attempt)
+    current = _by_rank(attempt, observed.pods)
+    deleted = {rank: pod for rank, pod in _by_rank(attempt, observed.departed).items() if rank not in current}
+    current_names = {pod.name for pod in current.values()}
+    stale = tuple(pod for pod in observed.pods if pod.name not in current_names)
+    context = _context(job, attempt, rules, observed)
+    empty: frozenset[int] = frozenset()
+    group = Group(
+        job,
+        status,
+        attempt,
+        rules,
+        observed,
+        settings,
+        now,
+        context,
+        current,
+        deleted,
+        stale,
+        (),
+        (),
+        empty,
+        empty,
+        None,
+    )
+    return _with_ranks(group) if _ranks_matter(group) else group
+
+
+def observe_again(group: Group, status: Status) -> Group:
+    """The same cluster under the record that `advance` has made. Most passes leave the ranks as they were."""
+    before, after = group.attempt, status.attempt or Attempt()
+    keys = ("number", "opened_at", "shape", "retired", "crashes")
+    if status.restarts == group.status.restarts and all(
+        getattr(before, k) == getattr(after, k) for k in keys
+    ):
+        return replace(group, status=status, attempt=after)
+    return observe(group.job, status, group.observed, group.settings, group.now)
+
+
+def _ranks_matter(group: Group) -> bool:
+    """After a success they do for as long as the last of them are left to finish."""
+    succeeded_at = group.attempt.succeeded_at
+    if group.status.conditions.verdict is None:
+        return group.is_open
+    grace = group.job.options.finish_grace_seconds + _STOPPING_SECONDS
+    return succeeded_at is not None and group.now <= succeeded_at + grace
+
+
+def _rules(job: Job, attempt: Attempt) -> AttemptRules:
+    if attempt.rules or attempt.wiring is None:
+        return attempt.rules or AttemptRules.of(job)
+    # Release 1 stored no rules, but the size that the attempt began with.
+    has_peers = attempt.wiring.node_range is not None or attempt.shape.size > 1
+    return replace(AttemptRules.of(job), restarts_as_group=has_peers and job.options.restart_scope == "Group")
+
+
+def _by_rank(attempt: Attempt, pods: Iterable[Pod]) -> dict[int, Pod]:
+    ranked: dict[int, Pod] = {}
+    for pod in pods if attempt.opened_at is not None else ():
+        if pod.attempt == attempt.number and not (attempt.retired and pod.short_uid in attempt.retired):
+            rank = attempt.shape.rank(pod.role, pod.index)
+            if rank is not None:
+                ranked.setdefault(rank, pod)
+    return ranked
+
+
+def _context(job: Job, attempt: Attempt, rules: AttemptRules, observed: Observed) -> PodContext:
+    templates = {role: replicas.container for role, replicas in job.replicas.items()}
+    always = [role for role in Role if rules.restart_policy(role) is RestartPolicy.ALWAYS]
+    return PodContext(observed, job.options, templates, attempt.crashes, always)
+
+
+def _with_ranks(group: Group) -> Group:
+    attempt, now = group.attempt, group.now
+    ranks: list[RankState] = [NOT_CREATED] * attempt.shape.size
+    changes_at = []
+    for rank in attempt.seen_ranks.union(group.current_pods, group.deleted_pods):
+        state = _state(group, rank)
+        if (pod := group.current_pods.get(rank)) and not isinstance(state, Lost):
+            lost_at, loss = _loss_to_come(group, rank, pod, state)
+            if loss and lost_at <= now:
+                state = loss
+            elif loss:
+                changes_at.append(lost_at)
+        ranks[rank] = state
+    if (root := attempt.likely_root) and root.rank < len(ranks):
+        ranks[root.rank] = _as_first_seen(root, ranks[root.rank])
+    finished = (rank for rank, state in enumerate(ranks) if state is FINISHED)
+    return replace(
+        group,
+        ranks=tuple(ranks),
+        losses=tuple(state for state in ranks if isinstance(state, Lost)),
+        training=frozenset(rank for rank, state in enumerate(ranks) if state is TRAINING),
+        finished=frozenset(r for r in finished if attempt.shape.slot(r)[0] not in group.context.never_finish),
+        look_again_at=earliest(changes_at),
+    )
+
+
+def _state(group: Group, rank: int) -> RankState:
+    pod = group.pod_of(rank)
+    # The record outlives the pod. It gives way only to a kubelet's late word that the exit was forced.
+    if rank in group.attempt.finished and not (
+        pod and (pod.stopped_by_kubelet or probe_kill(pod, group.observed))
+    ):
+        return FINISHED
+    if pod is None:
+        return Lost(rank, group.attempt.shape.slot(rank)[0], CauseKind.DISRUPTION, Reason.POD_DELETED)
+    return pod_state(rank, pod, group.context, is_gone=rank not in group.current_pods)
+
+
+def _loss_to_come(group: Group, rank: int, pod: Pod, state: RankState) -> tuple[float, Lost | None]:
+    """When and how the rank will count as lost, if nothing changes."""
+    job, end = group.job, pod.training.exit
+    if state is FINISHED and pod.role not in group.context.never_finish:
+        return math.inf, None
+    if state is FINISHED and end and not pod.restarts_in_place:
+        # Under Always, exit 0 runs again, but not while the ranks that decide may be about to finish.
+        is_awaited = can_succeed(job, group.attempt.shape, group.rules)
+        due = (end.time or 0) + job.options.finish_grace_seconds if is_awaited else 0
+        return due, exit_loss(rank, pod, pod.training, end, group.context)
+    if pod.node in group.observed.down_nodes:
+        return node_lost_at(job, group.observed, pod), node_loss(rank, pod, group.observed)
+    return math.inf, None
+
+
+def _as_first_seen(root: LikelyRoot, state: RankState) -> RankState:
+    """A failure that is on record stays what it was, though its pod has since been deleted."""
+    kind = CauseKind[root.cause_kind]
+    if not isinstance(state, Lost) or not state.is_deletion or kind is CauseKind.DISRUPTION:
+        return state
+    end = None if root.exit_code is None else Exit(root.exit_code, time=root.time)
+    return Lost(root.rank, state.role, kind, Reason(root.reason), None, root.node, root.time, exit=end)

@@ -1,0 +1,73 @@
+"""The one way for a pass to ask for something slow, such as a log.
+
+A plan lists requests. The runtime carries each out beside the passes, and wakes the job; a later pass finds
+the answer in `Observed.answers`. A request that is equal to one already made is not made again.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pytorchjob_operator.api.names import Json
+from pytorchjob_operator.policy.crash_logs.log_tail import LogTail
+
+Answer = TypeVar("Answer")
+
+# Of one job at a time. It keeps the cost in API calls the same at any size.
+MOST_LOGS_READ = 16
+
+
+class Request(Generic[Answer]):
+    """Every request gets an answer, even if its probe fails, so that none is waited for in vain."""
+
+
+AnyRequest = Request[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class LogEnd:
+    text: str
+    tail: LogTail
+
+
+@dataclass(frozen=True)
+class LogRequest(Request[LogEnd]):
+    """The end of a container's log. If that cannot be read, the answer has the kubelet's tail."""
+
+    pod: str
+    container: str
+    # What the kubelet has kept of it, which tells the runs of a container apart.
+    tail: str
+    restarts_in_place: bool
+
+
+@dataclass(frozen=True, slots=True)
+class LogReading:
+    attempt: int
+    taken_at: float
+    # When each pod that was read last wrote a line, if it has.
+    last_lines: Mapping[str, float]
+    complete: bool
+    # Why it is not complete.
+    error: str = ""
+    shows_progress_bar: bool = False
+
+
+@dataclass(frozen=True)
+class LastLinesRequest(Request[LogReading]):
+    """When these containers last logged."""
+
+    attempt: int
+    due_at: float
+    # Pod and container.
+    containers: tuple[tuple[str, str], ...]
+    earlier: LogReading | None = field(compare=False)
+
+
+@dataclass(frozen=True)
+class SaveLogRequest(Request[bool]):
+    """Stores a failed rank's log. The answer says whether that could be done."""
+
+    source: LogRequest
+    restarts: int
+    config_map: Json = field(compare=False)

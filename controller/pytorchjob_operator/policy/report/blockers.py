@@ -1,0 +1,106 @@
+"""The words for pods that exist and cannot start. One pod speaks for all that share its reason."""
+
+import re
+
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.api.status import Diagnosis
+from pytorchjob_operator.api.text import one_line, plural, sentence
+from pytorchjob_operator.policy.containers import Container
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.rank_state import Starting
+from pytorchjob_operator.policy.pod import Note, Pod
+from pytorchjob_operator.policy.report.endings import about, exited
+from pytorchjob_operator.policy.report.losses import with_sentence
+from pytorchjob_operator.policy.report.scheduling import names_an_obstacle, unscheduled
+from pytorchjob_operator.policy.report.situation import Situation
+
+_IMAGE_TROUBLE = re.compile(r"Image|RegistryUnavailable|SignatureValidationFailed")
+_MISSING_CONFIG = re.compile(
+    r'(secret|configmap)s? ".*" not found|couldn.t find key|non-existent (secret|config) key'
+)
+
+
+def blocked_start(situation: Situation) -> Diagnosis | None:
+    """The lowest rank is named, so rank 0 comes before the workers that merely wait for it."""
+    group = situation.group
+    blocked = [(rank, group.current_pods[rank], blocker) for rank, blocker in _blockers(group)]
+    if not blocked:
+        return None
+    rank, pod, blocker = blocked[0]
+    if pod.unscheduled and pod.unscheduled.reason != "SchedulingGated":
+        unfit = (each for each in blocked if each[1].unscheduled and names_an_obstacle(each[1].unscheduled))
+        rank, pod, blocker = next(unfit, blocked[0])
+    found = _describe(group, pod, blocker)
+    if alike := sum(_symptom(other) == _symptom(pod) for _, other, _ in blocked) - 1:
+        return with_sentence(found, f"The same holds for {plural(alike, 'more pod')}.")
+    waiting = (
+        0
+        if rank
+        else sum(other.wait is not None for other in group.current_pods.values() if other is not pod)
+    )
+    if waiting:
+        who = f"{waiting} workers are" if waiting > 1 else "1 worker is"
+        return with_sentence(found, f"{who} waiting for it.")
+    return found
+
+
+def _blockers(group: Group) -> list[tuple[int, Note | Container]]:
+    """A sidecar can be blocked in a pod that trains."""
+    starting = [
+        (rank, s.blocker) for rank, s in enumerate(group.ranks) if isinstance(s, Starting) and s.blocker
+    ]
+    training = ((rank, group.current_pods[rank].blocked) for rank in group.training)
+    return starting or sorted(
+        ((rank, sidecar) for rank, sidecar in training if sidecar), key=lambda each: each[0]
+    )
+
+
+def _symptom(pod: Pod) -> str:
+    if pod.unscheduled:
+        return pod.unscheduled.reason
+    if pod.blocked:
+        return "image" if _IMAGE_TROUBLE.search(pod.blocked.obstacle) else pod.blocked.obstacle
+    return "sandbox"
+
+
+def _describe(group: Group, pod: Pod, blocker: Note | Container) -> Diagnosis:
+    if isinstance(blocker, Note):
+        return unscheduled(pod, blocker) if pod.unscheduled else _no_sandbox(pod, blocker)
+    if blocker.exit and not blocker.obstacle:
+        with_log = group.job.options.log_tail_in_status
+        return exited(pod, blocker, blocker.exit, blocker.exit.log_tail, with_log=with_log)
+    return _container_blocked(pod, blocker)
+
+
+def _container_blocked(pod: Pod, container: Container) -> Diagnosis:
+    said = sentence(container.obstacle_text or container.obstacle)
+    if _IMAGE_TROUBLE.search(container.obstacle):
+        # The wait container pulls the job's image first, but it is the job's container that names it.
+        is_the_jobs = container is pod.wait and container.image == pod.training.image
+        name = pod.training.name if is_the_jobs else container.name
+        return about(
+            pod,
+            Reason.IMAGE_PULL_FAILED,
+            f"cannot pull image {one_line(container.image, 300)} for container {name}: {said} Check the name"
+            " and the pull secret. Without internet access, mirror it and set registryRewrites in the"
+            " chart.",
+        )
+    what = f"cannot start container {container.name}: {said}"
+    if _MISSING_CONFIG.search(said):
+        return about(pod, Reason.MISSING_CONFIG, f"{what} Create it in the job's namespace.")
+    return about(pod, Reason.CONTAINER_CANNOT_START, f"{what} Check its command and securityContext.")
+
+
+def _no_sandbox(pod: Pod, note: Note) -> Diagnosis:
+    said = sentence(note.message)
+    if _MISSING_CONFIG.search(said):
+        return about(
+            pod, Reason.MISSING_CONFIG, f"cannot mount a volume: {said} Create it in the job's namespace."
+        )
+    if "Mount" in note.reason or "Volume" in note.reason:
+        return about(
+            pod, Reason.VOLUME_UNAVAILABLE, f"cannot mount a volume: {said} Check it and its storage driver."
+        )
+    return about(
+        pod, Reason.SANDBOX_FAILED, f"cannot be set up: {said} Check the node's network plugin and runtime."
+    )

@@ -1,0 +1,119 @@
+"""The diagnosis: the first rule that finds something speaks, so causes stand before their effects."""
+
+from collections.abc import Callable
+
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.api.status import Diagnosis
+from pytorchjob_operator.api.text import plural
+from pytorchjob_operator.policy.advance.changes import Change
+from pytorchjob_operator.policy.report import blockers, endings, recovery, scheduling, stuck
+from pytorchjob_operator.policy.report.refusals import REFUSAL_REASONS, refused
+from pytorchjob_operator.policy.report.situation import NotBefore, Situation, Until
+from pytorchjob_operator.policy.timers import earliest
+
+
+def _no_free_port(situation: Situation) -> Diagnosis | None:
+    if Change.NO_FREE_PORT not in situation.advanced.changes:
+        return None
+    allowed = situation.group.settings.host_network_ports
+    return Diagnosis(
+        Reason.NO_FREE_PORT,
+        f"Other hostNetwork jobs hold every port from {allowed[0]} to {allowed[-1]}. Wait for one to end,"
+        " declare a container port named pytorchjob-port, or widen hostNetworkPorts in the chart.",
+    )
+
+
+def _write_refused(situation: Situation) -> Diagnosis | None:
+    observed, writes, before = situation.group.observed, situation.writes, situation.group.status.diagnosis
+    creates = writes.creates and Change.ADDITION_OMITTED not in situation.advanced.changes
+    for is_wanted, refusal, reasons in (
+        (writes.deletes or writes.patches, observed.change_refusal, (Reason.WRITE_REFUSED,)),
+        (creates, observed.refusal, REFUSAL_REASONS),
+    ):
+        if is_wanted and refusal:
+            return refused(refusal)
+        # A newly started operator has not been refused yet, which does not mean that it will not be.
+        if is_wanted and before and before.reason in reasons:
+            return before
+    return None
+
+
+def _outside_node_range(situation: Situation) -> Diagnosis | None:
+    group = situation.group
+    if group.node_range is None:
+        return None
+    (least, most), shape = group.node_range, group.attempt.shape
+    workers = max(shape.workers, group.job.shape.workers)
+    if least <= shape.size and workers <= most:
+        return None
+    effect = (
+        "all are idle"
+        if workers <= most
+        else "the rest are not made"
+        if shape.workers <= most
+        else "some are idle"
+    )
+    return Diagnosis(
+        Reason.INVALID_SPEC,
+        f"The job has {plural(workers, 'worker')}, and its rendezvous takes from {least} to {most}, so"
+        f" {effect}. Run: kubectl scale pytorchjob {group.job.name} --replicas"
+        f" {most if workers > most else least}; or change elasticPolicy and restart the job.",
+    )
+
+
+def _sidecar_failed(situation: Situation) -> Diagnosis | None:
+    pods = situation.group.current_pods
+    ranks = [rank for rank, pod in pods.items() if pod.failed_sidecar]
+    return endings.sidecar_failed(pods[min(ranks)]) if ranks else None
+
+
+def _bad_option(situation: Situation) -> Diagnosis | None:
+    group = situation.group
+    if not group.job.option_problems:
+        return None
+    has_begun = group.is_open or group.attempt.number
+    effect = "The job goes on without it." if has_begun else "The job starts once it is mended."
+    return Diagnosis(Reason.INVALID_OPTION, " ".join([*group.job.option_problems[:3], effect]))
+
+
+def _bad_spec(situation: Situation) -> Diagnosis | None:
+    group = situation.group
+    if not group.job.spec_problems:
+        return None
+    effect = (
+        "The job runs on, but fails if it needs a new pod." if group.blocking_problems else "The job runs on."
+    )
+    return Diagnosis(Reason.INVALID_SPEC, " ".join([*group.job.spec_problems[:3], effect]))
+
+
+RULES: tuple[Callable[[Situation], Diagnosis | NotBefore | Until | None], ...] = (
+    recovery.unjudged_failure,
+    _no_free_port,
+    scheduling.held_by_admission,
+    _write_refused,
+    stuck.unreachable_node,
+    stuck.stuck_terminating,
+    blockers.blocked_start,
+    stuck.no_scheduler,
+    stuck.rank0_unresolved,
+    stuck.slow_start,
+    recovery.recovering,
+    _outside_node_range,
+    _sidecar_failed,
+    _bad_option,
+    _bad_spec,
+    scheduling.queued,
+)
+
+
+def diagnose(situation: Situation) -> tuple[Diagnosis | None, float | None]:
+    """The diagnosis, and when the passing of time alone could change it."""
+    now, times = situation.group.now, []
+    for rule in RULES:
+        found = rule(situation)
+        if isinstance(found, NotBefore | Until):
+            times.append(found.time)
+            found = found.diagnosis if isinstance(found, Until) or found.time <= now else None
+        if found:
+            return found, earliest(times, after=now)
+    return None, earliest(times, after=now)

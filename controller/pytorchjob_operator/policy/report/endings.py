@@ -1,0 +1,169 @@
+"""The words for each way in which a pod can end."""
+
+from pytorchjob_operator.api.names import Role
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.api.status import Diagnosis
+from pytorchjob_operator.api.text import one_line, sentence
+from pytorchjob_operator.api.times import format_time
+from pytorchjob_operator.policy.containers import Container, Exit
+from pytorchjob_operator.policy.crash_logs.log_tail import LogTail, signal_behind
+from pytorchjob_operator.policy.observe.disruptions import own_fault
+from pytorchjob_operator.policy.observe.pod_state import exit_reason
+from pytorchjob_operator.policy.observed import Node, ProbeKill
+from pytorchjob_operator.policy.pod import Note, Pod
+from pytorchjob_operator.policy.report.hints import hint_for
+
+_FURTHER_BACK = (
+    "The error is further back in its log than the kubelet reports: to have it here, set rbac.readLogs in the"
+    " chart, or under torchrun put @record on your main function."
+)
+_DISRUPTED = {
+    Reason.EVICTED: ("was evicted", "Keep checkpoints so that little is lost."),
+    Reason.PREEMPTED: ("was preempted", "Give the job a higher priority class if this happens too often."),
+    Reason.POD_DELETED: ("was deleted", "To stop a job, suspend or delete the job, not its pods."),
+    Reason.POD_REJECTED: ("was rejected by the kubelet", "Check the node and its device plugins."),
+    Reason.NODE_LOST: ("was lost with its node", "Check the node."),
+}
+
+
+def about(pod: Pod, reason: Reason, what: str) -> Diagnosis:
+    return about_pod_named(pod.role, pod.name, pod.node, reason, what)
+
+
+def about_pod_named(role: Role, name: str, node: str, reason: Reason, what: str) -> Diagnosis:
+    where = f" on node {node}" if node else ""
+    return Diagnosis(reason, f"{role} pod {name}{where} {what}", name, node)
+
+
+def kubectl_logs(pod: Pod, container: Container) -> str:
+    previous = " --previous" if pod.restarts_in_place else ""
+    return f"kubectl logs {pod.name} -c {container.name}{previous}"
+
+
+def exited(
+    pod: Pod,
+    container: Container,
+    end: Exit,
+    words: LogTail,
+    *,
+    with_log: bool,
+    log_command: str | None = None,
+) -> Diagnosis:
+    """kubectl's tables show only a message's first line, so the error goes there.
+
+    `log_command` shows the container's log. By default it is kubectl's own; empty if no log will be left.
+    """
+    error, lines = (words.error, words.lines) if with_log else ("", ())
+    reason = exit_reason(end, is_init=container is not pod.training)
+    signal = signal_behind(end.code, words, None)
+    code = f"exit code {end.code}" + (f" ({signal})" if signal else "")
+    advice = hint_for("\n".join([code, error, *lines, end.text if end.never_ran else ""]))
+    if reason is Reason.CONTAINER_CANNOT_START:
+        said = sentence(end.text or end.reason)
+        return about(
+            pod, reason, f"cannot start container {container.name}: {said} {advice or 'Check its command.'}"
+        )
+    if reason is Reason.OUT_OF_MEMORY:
+        what, advice = (
+            f"ran out of memory in container {container.name}, with {code}",
+            _memory_advice(container),
+        )
+    elif reason is Reason.INIT_CONTAINER_FAILED:
+        what = f"failed in init container {container.name}, with {code}"
+    elif reason is Reason.EXITED:
+        what, error, lines = "exited with code 0, and was to run again", "", ()
+        advice = (
+            "Use restartPolicy OnFailure if the job is meant to finish; if it has that, check its probes."
+        )
+    else:
+        what = f"failed with {code}"
+    if advice is None:
+        command = kubectl_logs(pod, container) if log_command is None else log_command
+        parts = [
+            _FURTHER_BACK if with_log and words.is_cut and not error else "",
+            command and f"See: {command}",
+        ]
+        advice = " ".join(filter(None, parts))
+    message = f"{what}: {sentence(error)} {advice}" if error else f"{what}. {advice}"
+    return about(
+        pod, reason, "\n".join([message.rstrip(), *(["Its last lines:", *lines] if len(lines) > 1 else ())])
+    )
+
+
+def _memory_advice(container: Container) -> str:
+    if not container.memory_limit:
+        return "It has no memory limit, so the node ran out: request the memory that it needs."
+    return (
+        f"Raise its memory limit ({container.memory_limit}), which also covers /dev/shm, or use fewer"
+        " processes or DataLoader workers."
+    )
+
+
+def probe_failed(pod: Pod, kill: ProbeKill) -> Diagnosis:
+    return about(
+        pod,
+        Reason.PROBE_FAILED,
+        f"was stopped by its kubelet, because container {kill.container} failed its {kill.probe} probe. If"
+        f" the training was healthy, give the {kill.probe}Probe more time or a higher failureThreshold.",
+    )
+
+
+def sidecar_failed(pod: Pod) -> Diagnosis:
+    sidecar = pod.failed_sidecar
+    assert sidecar is not None
+    assert sidecar.exit is not None
+    return about(
+        pod,
+        Reason.SIDECAR_FAILED,
+        f"trains on without container {sidecar.name}, which failed with exit code {sidecar.exit.code}. See:"
+        f" kubectl logs {pod.name} -c {sidecar.name}. Only a native sidecar is always restarted.",
+    )
+
+
+def failed_silently(pod: Pod) -> Diagnosis:
+    return about(pod, Reason.CRASHED, "failed, and its kubelet gave no cause. Check the node's kubelet.")
+
+
+def broke_own_limit(pod: Pod) -> Diagnosis | None:
+    """The kubelet ended the pod, but for the job's own fault, so another node would do no better."""
+    reason, note = own_fault(pod), pod.ending
+    if reason is None or note is None:
+        return None
+    said = sentence(note.message or note.reason)
+    what = {
+        Reason.DEADLINE_EXCEEDED: "passed the activeDeadlineSeconds of its template. Raise it.",
+        Reason.EVICTED: f"was evicted: {said} Raise that limit, or write less.",
+        Reason.POD_REJECTED: f"was rejected by the kubelet ({one_line(note.reason, 60)}): {said} Edit the job"
+        " to ask only for what the nodes allow.",
+    }
+    return about(pod, reason, what[reason])
+
+
+def disrupted(pod: Pod, reason: Reason, note: Note | None) -> Diagnosis:
+    what, advice = _DISRUPTED[reason]
+    said = f": {sentence(note.message or note.reason)}" if note else "."
+    return about(pod, reason, f"{what}{said} {advice}")
+
+
+def vanished(role: Role, name: str) -> Diagnosis:
+    what = "is gone, and had not been seen to finish. It was deleted, evicted or preempted."
+    return about_pod_named(role, name, "", Reason.POD_DELETED, what)
+
+
+def node_state(node: Node | None) -> str:
+    if node and node.given_up_as:
+        return f"is {node.given_up_as}"
+    if node and node.unreachable_since is not None:
+        return f"has been unreachable since {format_time(node.unreachable_since)}"
+    return "has stopped reporting"
+
+
+def node_lost(pod: Pod, node: Node | None) -> Diagnosis:
+    advice = "" if node and node.given_up_as else " Check the node."
+    return about(pod, Reason.NODE_LOST, f"was lost: the node {node_state(node)}.{advice}")
+
+
+def node_restarted(pod: Pod) -> Diagnosis:
+    return about(
+        pod, Reason.NODE_LOST, "was lost: its container vanished, as after a reboot. Check the node."
+    )

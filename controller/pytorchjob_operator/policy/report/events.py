@@ -1,0 +1,156 @@
+"""The events, and the messages of conditions, that tell of each change in the record."""
+
+from collections.abc import Iterator
+
+from pytorchjob_operator.api.conditions import State
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.api.status import Diagnosis
+from pytorchjob_operator.api.text import one_line, sentence
+from pytorchjob_operator.policy.advance.changes import Change
+from pytorchjob_operator.policy.advance.suspension import RESUMED_REASON
+from pytorchjob_operator.policy.judge.findings import Healthy, RemakePods, StallUnknown
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.success_policy import deciding_ranks
+from pytorchjob_operator.policy.plan import Event
+from pytorchjob_operator.policy.report.losses import with_sentence
+from pytorchjob_operator.policy.report.situation import Situation
+from pytorchjob_operator.render.additions import Addition
+from pytorchjob_operator.render.advice import advice
+
+_IS_NOW = {
+    Change.CREATED: "created",
+    Change.RUNNING: "running",
+    Change.SUSPENDED: "suspended",
+    Change.RESUMED: "resumed",
+    Change.SUCCEEDED: "successfully completed",
+}
+_ADDITIONS = {
+    Addition.SHARED_MEMORY: "the operator's /dev/shm volume",
+    Addition.WAIT_CONTAINER: "the wait container, so they may start before rank 0's name resolves",
+    Addition.PORT: "a declared rendezvous port",
+    Addition.SEARCH_DOMAIN: "the job's DNS search domain, and each gets a Service instead",
+    Addition.LOG_TAIL: "a log tail in their status",
+    Addition.NODE_AVOIDANCE: "the preference against nodes that have failed",
+}
+_STALL_UNKNOWN = {
+    StallUnknown.NO_OUTPUT: "no rank has written a line to its log",
+    StallUnknown.PROGRESS_BAR: "the log ends in a progress bar, which can go on unseen for a long time",
+    StallUnknown.BUFFERED_PROGRESS_BAR: "the job draws a progress bar that its log shows only afterwards",
+}
+
+
+def condition_message(group: Group, change: Change) -> str:
+    """For the conditions whose message is not a failure's."""
+    return f"PyTorchJob {group.job.name} is {_IS_NOW[change]}."
+
+
+def about_diagnosis(diagnosis: Diagnosis) -> Event:
+    return Event(
+        "Normal" if diagnosis.reason == Reason.QUEUED else "Warning", str(diagnosis.reason), diagnosis.message
+    )
+
+
+def exited_with_code(group: Group, pod_name: str, code: int) -> Event:
+    return Event("Normal", "ExitedWithCode", f"Pod: {group.job.namespace}.{pod_name} exited with code {code}")
+
+
+def about_change(situation: Situation, change: Change) -> Iterator[Event]:
+    """`situation.group` must have its failures and diagnosis worded."""
+    group, job = situation.group, situation.group.job
+    status, attempt = group.status, group.attempt
+    match change:
+        case Change.ADOPTED:
+            adopted = f"Took over {len(group.current_pods)} existing pods as attempt {attempt.number}."
+            yield Event("Normal", "PodsAdopted", adopted)
+        case Change.SUSPENDED:
+            yield Event("Normal", State.SUSPENDED.reason, condition_message(group, change))
+        case Change.RESUMED:
+            yield Event("Normal", RESUMED_REASON, condition_message(group, change))
+        case Change.OPENED_FROM_NEW_SPEC:
+            yield from (
+                Event("Warning", *each) for each in advice(job.as_opened, group.wiring, group.settings)
+            )
+        case Change.ADDITION_OMITTED:
+            yield from _omitted_additions(situation)
+        case Change.WAIT_OMITTED:
+            yield _omitted_wait(situation)
+        case Change.RUNNING:
+            judged = situation.judged
+            up = (
+                f"Attempt {judged.attempt.number} is running, with {judged.ranks_up} of {len(judged.ranks)}"
+                " pods."
+            )
+            yield Event("Normal", State.RUNNING.reason, up)
+        case Change.STALL_UNKNOWN:
+            yield _stall_unknown(situation)
+        case Change.RESTARTING:
+            yield Event("Warning", State.RESTARTING.reason, status.failures[-1].cause.message)
+        case Change.EDIT_APPLIED:
+            yield Event("Normal", "SpecChanged", "The spec has changed, so the pods are made again from it.")
+        case Change.EDIT_DEFERRED:
+            yield Event(
+                "Normal",
+                "EditDeferred",
+                "The spec has changed. The running pods are kept, and the change applies to the next attempt."
+                f" To apply it now: kubectl pytorchjob restart {job.name}",
+            )
+        case Change.EDIT_IGNORED:
+            yield Event(
+                "Warning",
+                "EditIgnored",
+                "The spec has changed, but the job has finished, so the new spec does not run. To run it,"
+                " delete the job and apply it again, or use: kubectl replace --force -f FILE",
+            )
+        case Change.FAILED_AFTER_SUCCESS:
+            late = with_sentence(
+                status.failures[-1].cause, "The job had succeeded by then: check its output."
+            )
+            yield Event("Warning", "FailedAfterSuccess", late.message)
+        case Change.SUCCEEDED:
+            yield exited_with_code(group, group.pod_name(min(deciding_ranks(situation.judged))), 0)
+            yield Event("Normal", State.SUCCEEDED.reason, condition_message(group, change))
+        case Change.FAILED if status.diagnosis:
+            yield Event("Warning", State.FAILED.reason, status.diagnosis.message)
+
+
+def _omitted_additions(situation: Situation) -> Iterator[Event]:
+    refusal = situation.group.observed.refusal
+    said = sentence(refusal.message) if refusal else ""
+    for name in sorted(situation.group.attempt.omitted - situation.judged.attempt.omitted):
+        without = _ADDITIONS[Addition(name)]
+        yield Event(
+            "Warning", "AdditionOmitted", f"A pod was refused: {said} Pods are now made without {without}."
+        )
+
+
+def _omitted_wait(situation: Situation) -> Event:
+    assert isinstance(situation.finding, RemakePods)
+    pod = situation.judged.current_pods[situation.finding.without_wait[0]]
+    assert pod.wait is not None
+    end = pod.wait.exit
+    said = pod.wait.obstacle_text or (end and (end.text or f"exit code {end.code}")) or ""
+    return Event(
+        "Warning",
+        "StartWaitSkipped",
+        f"The wait container of pod {pod.name} cannot start: {one_line(said)}. {pod.role} pods are made"
+        " without it, and may start before rank 0's name resolves. Set initImage in the chart to keep it.",
+    )
+
+
+def _stall_unknown(situation: Situation) -> Event:
+    health = situation.finding
+    assert isinstance(health, Healthy)
+    if health.stall_unknown in _STALL_UNKNOWN:
+        why = _STALL_UNKNOWN[health.stall_unknown]
+        return Event(
+            "Warning",
+            "StallUnknown",
+            f"stallTimeoutSeconds has no effect, because {why}. Have rank 0 print a whole line every few"
+            " steps.",
+        )
+    return Event(
+        "Warning",
+        "LogsUnreadable",
+        f"stallTimeoutSeconds has no effect while a log cannot be read: {sentence(health.log_error)} It needs"
+        " rbac.readLogs in the chart, and a kubelet that answers.",
+    )

@@ -1,0 +1,53 @@
+"""The words for a write that the API server refused."""
+
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.api.status import Diagnosis
+from pytorchjob_operator.api.text import sentence
+from pytorchjob_operator.policy.observed import Refusal
+from pytorchjob_operator.policy.plan import Kind
+
+# Of a create.
+REFUSAL_REASONS = (
+    Reason.QUOTA_EXCEEDED,
+    Reason.ADMISSION_DENIED,
+    Reason.INVALID_TEMPLATE,
+    Reason.CREATE_REFUSED,
+    Reason.NAME_TAKEN,
+)
+_ADMISSION = (
+    "admission webhook",
+    "violates PodSecurity",
+    "AdmissionPolicy",
+    "security context constraint",
+    " per ",
+)
+
+
+def _classify(refusal: Refusal) -> tuple[Reason, str]:
+    text = refusal.message
+    if refusal.verb != "create":
+        return Reason.WRITE_REFUSED, "The operator keeps trying. Let its service account do this."
+    if refusal.status == 409:
+        return Reason.NAME_TAKEN, "It belongs to something else. Delete it, or give the job another name."
+    if "exceeded quota" in text:
+        return (
+            Reason.QUOTA_EXCEEDED,
+            "The job goes on by itself once the quota allows. Free or raise the quota.",
+        )
+    if "failed quota" in text:
+        return Reason.QUOTA_EXCEEDED, "Give every container the requests and limits that the quota asks for."
+    if any(sign in text for sign in _ADMISSION):
+        return Reason.ADMISSION_DENIED, "Edit the job to meet that policy."
+    if refusal.status in (400, 422):
+        return Reason.INVALID_TEMPLATE, "Edit the job to correct that field."
+    return Reason.CREATE_REFUSED, "The operator keeps trying. Remove that cause, or edit the job."
+
+
+def refused(refusal: Refusal) -> Diagnosis:
+    reason, advice = _classify(refusal)
+    done = {"create": "created", "delete": "deleted"}.get(refusal.verb, "changed")
+    message = f"{refusal.kind} {refusal.name} cannot be {done}: {sentence(refusal.message)} {advice}"
+    if refusal.by_earlier_run:
+        kind = refusal.kind.lower() if refusal.kind is Kind.POD else refusal.kind
+        message = f"Waiting for the last run's {kind} {refusal.name} to go. The job starts as soon as it has."
+    return Diagnosis(reason, message, refusal.name if refusal.kind is Kind.POD else "")

@@ -1,0 +1,92 @@
+"""Puts the new record into words: its failures and conditions, the diagnosis, the counts and the events."""
+
+from dataclasses import dataclass, replace
+
+from pytorchjob_operator.api.conditions import Conditions, State
+from pytorchjob_operator.api.status import Diagnosis, Failure, Status
+from pytorchjob_operator.policy.advance.changes import Change
+from pytorchjob_operator.policy.judge.findings import Fail, Succeed
+from pytorchjob_operator.policy.observe.group import Phase
+from pytorchjob_operator.policy.plan import Event
+from pytorchjob_operator.policy.report import counts, events
+from pytorchjob_operator.policy.report.diagnosis import diagnose
+from pytorchjob_operator.policy.report.losses import describe, why_it_fails
+from pytorchjob_operator.policy.report.situation import Situation
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    status: Status
+    events: tuple[Event, ...]
+    look_again_at: float | None
+
+
+def report(situation: Situation) -> Report:
+    before = situation.group.status.diagnosis
+    situation = _with_status(situation, replace(situation.group.status, failures=_worded_failures(situation)))
+    diagnosis, look_again_at = _diagnosis(situation)
+    situation = _with_status(situation, replace(situation.group.status, diagnosis=diagnosis))
+    group = situation.group
+    status = replace(group.status, conditions=_worded_conditions(situation))
+    if situation.judged.phase is not Phase.FINISHED:
+        status.replica_statuses, status.ready = counts.replica_statuses(group), counts.ready(group)
+
+    new_failures = status.failures[len(status.failures) - len(situation.advanced.recorded) :]
+    told = [
+        events.exited_with_code(group, f.cause.pod, f.exit_code)
+        for f in new_failures
+        if f.exit_code is not None
+    ]
+    is_news = diagnosis and (
+        before is None or (before.reason, before.pod) != (diagnosis.reason, diagnosis.pod)
+    )
+    if diagnosis and (is_news or isinstance(situation.finding, Fail)):
+        told.append(events.about_diagnosis(diagnosis))
+    told += (
+        event for change in situation.advanced.changes for event in events.about_change(situation, change)
+    )
+    return Report(status, tuple(told), look_again_at)
+
+
+def _with_status(situation: Situation, status: Status) -> Situation:
+    return replace(situation, group=replace(situation.group, status=status))
+
+
+def _worded_failures(situation: Situation) -> list[Failure]:
+    """Only what is put on record is worded, however many ranks are lost."""
+    judged, losses = situation.judged, situation.advanced.recorded
+    failures = [*situation.group.status.failures]
+    pod_stays = isinstance(situation.finding, Fail | Succeed) and judged.job.clean_pod_policy != "All"
+    for at, loss in enumerate(losses, len(failures) - len(losses)):
+        message = describe(judged, loss, pod_stays=pod_stays).message
+        failures[at] = replace(failures[at], cause=replace(failures[at].cause, message=message))
+    return failures
+
+
+def _diagnosis(situation: Situation) -> tuple[Diagnosis | None, float | None]:
+    group, finding = situation.group, situation.finding
+    if not situation.advanced.is_judged or situation.judged.phase is Phase.FINISHED:
+        return group.status.diagnosis, None
+    if group.attempt.succeeded_at is not None:
+        return None, None
+    if group.attempt.failed_at is None:
+        return diagnose(situation)
+    if isinstance(finding, Fail):
+        cause = group.status.failures[-1].cause if finding.root else None
+        return why_it_fails(situation.judged, finding, cause), None
+    return group.status.diagnosis, None
+
+
+def _worded_conditions(situation: Situation) -> Conditions:
+    group, status = situation.group, situation.group.status
+    conditions = Conditions(status.conditions.entries)
+    for change in situation.advanced.changes:
+        if change is Change.RESTARTING:
+            conditions.set_message(State.RESTARTING, status.failures[-1].cause.message)
+        elif change is Change.FAILED:
+            conditions.set_message(State.FAILED, status.diagnosis.message if status.diagnosis else "")
+        elif change is Change.RESUMED:
+            conditions.set_message(State.SUSPENDED, events.condition_message(group, change))
+        elif change.name in State.__members__:
+            conditions.set_message(State[change.name], events.condition_message(group, change))
+    return conditions

@@ -1,0 +1,119 @@
+"""The words for trouble that nothing reports: it shows only in time passing."""
+
+import math
+
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.api.status import Diagnosis
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.nodes import is_on_suspect_node, tolerated_seconds
+from pytorchjob_operator.policy.pod import Pod
+from pytorchjob_operator.policy.report.endings import about, node_state
+from pytorchjob_operator.policy.report.situation import NotBefore, Situation
+
+SCHEDULER_SECONDS = 30
+SLOW_START_SECONDS = 300
+TERMINATION_SLACK_SECONDS = 30
+# Twice the usual life of a DNS cache entry.
+RESOLUTION_SECONDS = 60
+
+
+def unreachable_node(situation: Situation) -> Diagnosis | None:
+    group, observed = situation.group, situation.group.observed
+    if observed.nodes_readable and not observed.down_nodes:
+        return None
+    unfinished = (pod for rank, pod in group.current_pods.items() if rank not in group.finished)
+    pods = [
+        pod for pod in (*unfinished, *group.stale_pods) if pod.is_live and is_on_suspect_node(observed, pod)
+    ]
+    if not pods:
+        return None
+    pod = min(pods, key=lambda pod: pod.name)
+    state = node_state(observed.down_nodes.get(pod.node))
+    return about(pod, Reason.NODE_LOST, f"is cut off: the node {state}. {_what_follows(group, pod)}")
+
+
+def _what_follows(group: Group, pod: Pod) -> str:
+    by_hand = f"If the node is really down: kubectl delete pod {pod.name} --force"
+    wait, node = tolerated_seconds(group.job, pod), group.observed.down_nodes.get(pod.node)
+    if not group.observed.nodes_readable:
+        return f"The operator has no right to read nodes, so it will not give the pod up. {by_hand}"
+    if group.observed.most_nodes_unreachable:
+        return f"Most nodes are unreachable, so the operator will not give the pod up. {by_hand}"
+    if node and node.given_up_as and group.job.options.lost_node_seconds is not None:
+        return "The pod is given up once its grace period is over."
+    if wait == math.inf:
+        return f"lostNodeSeconds is off, or the job tolerates this for ever. {by_hand}"
+    return (
+        f"The pod is given up once that has lasted {wait:.0f} s and its grace period is over. Check the node."
+    )
+
+
+def stuck_terminating(situation: Situation) -> NotBefore | None:
+    pods = situation.group.stale_pods
+    due = [(pod.deleted_at + pod.grace_seconds, pod.name, pod) for pod in pods if pod.deleted_at is not None]
+    if not due:
+        return None
+    time, _, pod = min(due, key=lambda entry: entry[:2])
+    what = (
+        "is past its grace period and not yet gone, so it cannot be replaced. Check its finalizers and its"
+        " node."
+    )
+    return NotBefore(time + TERMINATION_SLACK_SECONDS, about(pod, Reason.POD_STUCK_TERMINATING, what))
+
+
+def no_scheduler(situation: Situation) -> NotBefore | None:
+    """By role, not by pod: a scheduler takes minutes to get through a large job."""
+    pods = situation.group.current_pods
+    served = {pod.role for pod in pods.values() if pod.node or pod.phase != "Pending"}
+    ignored = [rank for rank, pod in pods.items() if pod.role not in served]
+    if not ignored:
+        return None
+    pod = pods[min(ignored)]
+    what = (
+        "has not been looked at by any scheduler. Check the job's schedulerName, and that the scheduler is"
+        " running."
+    )
+    return NotBefore(pod.created_at + SCHEDULER_SECONDS, about(pod, Reason.UNSCHEDULABLE, what))
+
+
+def slow_start(situation: Situation) -> NotBefore | None:
+    """The last resort, for a pod that nothing complains of and that is not merely waiting for rank 0."""
+    pods = situation.group.current_pods
+    late = [
+        rank
+        for rank, pod in pods.items()
+        if pod.phase == "Pending" and not (pod.wait and pod.wait.running_since is not None)
+    ]
+    if not late:
+        return None
+    pod = pods[min(late)]
+    if init := pod.running_init:
+        why = f"init container {init} has not ended. See: kubectl logs {pod.name} -c {init}"
+    else:
+        doing = "it may be pulling a large image" if pod.node else "it has no node"
+        why = f"{doing}. See: kubectl describe pod {pod.name}"
+    what = f"has not started after {SLOW_START_SECONDS // 60} minutes: {why}"
+    return NotBefore(pod.created_at + SLOW_START_SECONDS, about(pod, Reason.SLOW_START, what))
+
+
+def rank0_unresolved(situation: Situation) -> NotBefore | None:
+    pods = situation.group.current_pods
+    rank0 = pods.get(0)
+    if rank0 is None or not rank0.addresses:
+        return None
+    since = rank0.training.running_since or (rank0.wait and rank0.wait.running_since)
+    waiting = [
+        (pod.wait.running_since, rank)
+        for rank, pod in pods.items()
+        if pod.wait and pod.wait.running_since and pod.released_to == rank0.addresses
+    ]
+    if not since or not waiting:
+        return None
+    waiting_since, rank = min(waiting)
+    what = (
+        f"is still waiting for the name {rank0.name} to lead to {rank0.addresses}. Check the cluster's DNS,"
+        " the pod's dnsPolicy, and that no NetworkPolicy blocks DNS."
+    )
+    return NotBefore(
+        max(since, waiting_since) + RESOLUTION_SECONDS, about(pods[rank], Reason.RANK0_UNRESOLVED, what)
+    )

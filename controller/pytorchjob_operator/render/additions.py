@@ -1,0 +1,61 @@
+"""What we add to a pod and can do without, if the cluster refuses the pod for it.
+
+A site's webhook may add the same thing, or its policy may forbid it.
+"""
+
+import re
+from collections.abc import Collection
+from enum import StrEnum
+
+import orjson
+
+from pytorchjob_operator.api.job import Job
+from pytorchjob_operator.api.names import PORT_NAME, WAIT_CONTAINER, WAIT_VOLUME
+from pytorchjob_operator.render.shared_memory import SHARED_MEMORY_VOLUME
+from pytorchjob_operator.render.wait import MOUNT_PATH
+
+
+class Addition(StrEnum):
+    """The values are stored."""
+
+    SHARED_MEMORY = "SharedMemory"
+    WAIT_CONTAINER = "WaitContainer"
+    PORT = "Port"
+    SEARCH_DOMAIN = "SearchDomain"
+    LOG_TAIL = "LogTail"
+    NODE_AVOIDANCE = "NodeAvoidance"
+
+
+# The words by which a refusal points to each.
+_SIGNS = {
+    Addition.SHARED_MEMORY: ("/dev/shm", SHARED_MEMORY_VOLUME),
+    Addition.WAIT_CONTAINER: (WAIT_CONTAINER, WAIT_VOLUME, MOUNT_PATH),
+    Addition.PORT: (PORT_NAME, "hostPort"),
+    Addition.SEARCH_DOMAIN: ("dnsConfig",),
+    Addition.LOG_TAIL: ("terminationMessagePolicy",),
+    Addition.NODE_AVOIDANCE: ("preferredDuringSchedulingIgnoredDuringExecution",),
+}
+
+
+def refused_addition(job: Job, refusal: str, omitted: Collection[str]) -> Addition | None:
+    """The addition that a refusal names, unless the job's own templates could be what it means."""
+    templates = orjson.dumps([replicas.pod_spec for replicas in job.replicas.values()]).decode()
+    for addition, signs in _SIGNS.items():
+        named = [sign for sign in signs if sign in refusal and sign not in templates]
+        # Only we can add to a search list that is already as long as it may be.
+        named += [
+            sign for sign in signs if addition is Addition.SEARCH_DOMAIN and f"{sign}.searches" in refusal
+        ]
+        if named and addition not in omitted and not _is_shared_fault(job, addition, refusal):
+            return addition
+    return None
+
+
+def _is_shared_fault(job: Job, addition: Addition, refusal: str) -> bool:
+    """Pod Security and quotas list every container at fault, and ours only copies the training container."""
+    if addition is Addition.PORT:
+        return "PodSecurity" in refusal
+    names = "|".join(re.escape(replicas.container["name"]) for replicas in job.replicas.values())
+    return addition is Addition.WAIT_CONTAINER and bool(
+        re.search(rf"(?<![-\w/])({names})(?![-\w/])", refusal)
+    )

@@ -1,0 +1,93 @@
+"""Metrics about jobs. They follow the stored status, not our writes, so each transition counts once.
+
+A lost reply cannot drop one, and the first list after a start, which only sets the gauges, cannot repeat one.
+"""
+
+import time
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from pytorchjob_operator.api.conditions import State
+from pytorchjob_operator.api.reasons import FAILURE_REASONS, Reason
+from pytorchjob_operator.runtime.watch.stored_job import StoredJob
+
+_BUCKETS = (1, 2.5, 5, 10, 20, 40, 60, 120, 300, 600, 1800, 3600)
+_KUBEFLOW_COUNTERS = {
+    "created": "Jobs seen for the first time.",
+    "deleted": "Jobs deleted.",
+    "successful": "Jobs that succeeded.",
+    "failed": "Jobs that failed.",
+    "restarted": "Restarts of jobs.",
+}
+_REASONS = frozenset(map(str, Reason))
+
+
+class JobMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        labels = ("job_namespace", "framework")
+        self._kubeflow = {
+            what: Counter(f"training_operator_jobs_{what}", text, labels, registry=registry)
+            for what, text in _KUBEFLOW_COUNTERS.items()
+        }
+        ours = "pytorchjob_operator_"
+        self._states = Gauge(ours + "jobs", "Jobs by state.", ["state"], registry=registry)
+        self._reasons = Gauge(
+            ours + "jobs_diagnosed", "Unfinished jobs by diagnosis reason.", ["reason"], registry=registry
+        )
+        self._restarts = Counter(
+            ours + "restarts", "Restarts by cause.", ["cause", "counted"], registry=registry
+        )
+        self._start = Histogram(
+            ours + "job_start_seconds",
+            "From start or resumption to Running.",
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        self._recovery = Histogram(
+            ours + "job_recovery_seconds",
+            "From a failure to Running again.",
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        for state in State:
+            self._states.labels(state)
+        # A series that first appears at 1 shows no increase.
+        for reason in FAILURE_REASONS:
+            for counted in ("true", "false"):
+                self._restarts.labels(reason, counted)
+
+    def note(self, old: StoredJob | None, new: StoredJob | None, *, initial: bool) -> None:
+        for job, change in ((old, -1), (new, 1)):
+            if job and job.state:
+                self._states.labels(job.state).inc(change)
+            if job and job.reason in _REASONS and not job.is_finished:
+                self._reasons.labels(job.reason).inc(change)
+        if initial:
+            return
+        if old and (new is None or new.uid != old.uid):
+            self._count("deleted", old)
+            old = None
+        if new:
+            self._note_transition(old, new)
+
+    def _note_transition(self, old: StoredJob | None, new: StoredJob) -> None:
+        state_before = old.state if old else None
+        if new.state and not state_before:
+            self._count("created", new)
+        if new.state is not state_before:
+            if new.is_finished:
+                self._count("successful" if new.state is State.SUCCEEDED else "failed", new)
+            elif new.state is State.RUNNING and new.waiting_since:
+                histogram = self._recovery if new.is_recovering else self._start
+                histogram.observe(max(0, time.time() - new.waiting_since))
+        restarts = new.restarts - (old.restarts if old else 0)
+        if restarts > 0:
+            self._count("restarted", new, restarts)
+            counted = min(restarts, max(0, new.counted_restarts - (old.counted_restarts if old else 0)))
+            cause = new.last_cause if new.last_cause in _REASONS else "Other"
+            for label, amount in (("true", counted), ("false", restarts - counted)):
+                if amount:
+                    self._restarts.labels(cause, label).inc(amount)
+
+    def _count(self, what: str, job: StoredJob, amount: int = 1) -> None:
+        self._kubeflow[what].labels(job.namespace, "pytorch").inc(amount)

@@ -1,0 +1,1 @@
+"""Answers the requests of `policy.probes`, beside the passes."""

@@ -1,0 +1,63 @@
+"""Runs one job's requests, each once, and keeps their answers for its next passes."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytorchjob_operator.kube.client import Client
+from pytorchjob_operator.policy.probes import AnyRequest, LastLinesRequest, LogRequest, SaveLogRequest
+from pytorchjob_operator.runtime.probes import last_lines, log_ends, saved_logs
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    # It takes the client, the namespace and the request, and must bound its own time.
+    run: Callable[[Client, str, Any], Awaitable[object]]
+    # The answer if `run` has a bug, so that no job waits for ever.
+    give_up: Callable[[Any], object]
+
+
+PROBES: dict[type[AnyRequest], Probe] = {
+    LogRequest: Probe(log_ends.read_log_end, log_ends.only_the_tail),
+    LastLinesRequest: Probe(last_lines.answer, last_lines.unread),
+    SaveLogRequest: Probe(saved_logs.save_log, lambda request: False),
+}
+
+
+class JobProbes:
+    def __init__(self, client: Client, key: str, wake: Callable[[str], None]) -> None:
+        self.answers: dict[AnyRequest, object] = {}
+        self._client = client
+        self._key = key
+        self._wake = wake
+        self._running: dict[AnyRequest, asyncio.Task[None]] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.answers and not self._running
+
+    def follow(self, requests: Sequence[AnyRequest]) -> None:
+        """Begins those that are new, and forgets the answers that are no longer wanted."""
+        self.answers = {request: self.answers[request] for request in requests if request in self.answers}
+        for request in requests:
+            if request not in self.answers and request not in self._running:
+                self._running[request] = asyncio.create_task(self._answer(request))
+
+    def cancel(self) -> None:
+        for task in self._running.values():
+            task.cancel()
+
+    async def _answer(self, request: AnyRequest) -> None:
+        probe = PROBES[type(request)]
+        try:
+            answer = await probe.run(self._client, self._key.partition("/")[0], request)
+        except Exception:
+            log.exception("A probe failed", extra={"job": self._key})
+            answer = probe.give_up(request)
+        self.answers[request] = answer
+        del self._running[request]
+        self._wake(self._key)

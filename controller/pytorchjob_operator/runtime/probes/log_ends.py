@@ -1,0 +1,44 @@
+"""Reads further back in a failed container's log than the kubelet reports."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from pytorchjob_operator.kube.client import Client
+from pytorchjob_operator.kube.errors import ApiError
+from pytorchjob_operator.policy.crash_logs.log_tail import read_log_tail
+from pytorchjob_operator.policy.probes import LogEnd, LogRequest
+
+# Room for the tracebacks of several processes after the first error, and then torchrun's report.
+_LINES = 500
+_MOST_BYTES = 256 * 1024
+# No longer than the other ranks' reports are awaited anyway.
+_TIMEOUT_SECONDS = 3
+
+
+async def read_log_end(client: Client, namespace: str, request: LogRequest) -> LogEnd:
+    # In a thread, since the worst text takes a tenth of a second.
+    return await asyncio.to_thread(_as_read, await _text(client, namespace, request))
+
+
+def only_the_tail(request: LogRequest) -> LogEnd:
+    return _as_read(request.tail)
+
+
+def _as_read(text: str) -> LogEnd:
+    return LogEnd(text, replace(read_log_tail(text), is_cut=False))
+
+
+async def _text(client: Client, namespace: str, log: LogRequest) -> str:
+    """Only the tail, if no more can be read."""
+    with suppress(ApiError, TimeoutError):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            for previous in (False, True) if log.restarts_in_place else (False,):
+                text = await client.read_log_end(
+                    namespace, log.pod, log.container, lines=_LINES, most_bytes=_MOST_BYTES, previous=previous
+                )
+                # Otherwise it is another run's log, or the kubelet's own complaint, which is one line.
+                is_only_run = not log.restarts_in_place and text.count("\n") > 1
+                if is_only_run or log.tail[len(log.tail) // 2 :].rstrip("\ufffd") in text:
+                    return text
+    return log.tail

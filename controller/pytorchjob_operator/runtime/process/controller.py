@@ -1,0 +1,77 @@
+"""One stretch as leader. Each starts from nothing, as a new process would, so no stale view survives."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+from prometheus_client import CollectorRegistry
+
+from pytorchjob_operator.api.settings import Settings
+from pytorchjob_operator.kube.client import Client
+from pytorchjob_operator.kube.events import Recorder
+from pytorchjob_operator.kube.informer import Informer
+from pytorchjob_operator.kube.workqueue import WorkQueue
+from pytorchjob_operator.runtime.metrics.process import ProcessMetrics
+from pytorchjob_operator.runtime.reconcile.head_start import HeadStart
+from pytorchjob_operator.runtime.reconcile.reconciler import Reconciler
+from pytorchjob_operator.runtime.reconcile.workers import run_workers
+
+log = logging.getLogger(__name__)
+
+FLUSH_EVENTS_SECONDS = 0.5
+
+
+class Controller:
+    def __init__(self, settings: Settings, client: Client, metrics: ProcessMetrics) -> None:
+        self._metrics = metrics
+        self._queue = WorkQueue(metrics)
+        self._recorder = Recorder(client)
+        self._job_metrics = CollectorRegistry()
+        self._reconciler = Reconciler(settings, client, self._queue, self._recorder, self._job_metrics)
+        self._head_start = HeadStart(settings, client, self._reconciler)
+
+    def why_not_live(self) -> str | None:
+        for informer in self._reconciler.informers:
+            if informer.wedged:
+                return f"the watch of {informer.resource.plural} is stuck"
+        return None
+
+    def why_not_ready(self) -> str | None:
+        for informer in (*self._head_start.informers, *self._reconciler.informers):
+            if not informer.synced:
+                return f"{informer.resource.plural} are not listed yet: {informer.error or 'still reading'}"
+        return None
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        """Works until told to stop, or cancelled. Either way, nothing is written once this has ended."""
+        self._metrics.registry.register(self._job_metrics)
+        self._metrics.leader.set(1)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                background = [tasks.create_task(self._inform(each)) for each in self._reconciler.informers]
+                background.append(tasks.create_task(self._recorder.run()))
+                work = tasks.create_task(self._work())
+                await stopping.wait()
+                work.cancel()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._recorder.flush(), FLUSH_EVENTS_SECONDS)
+                for task in background:
+                    task.cancel()
+        finally:
+            self._reconciler.cancel_probes()
+            self._queue.close()
+            self._metrics.leader.set(0)
+            self._metrics.registry.unregister(self._job_metrics)
+
+    async def _inform(self, informer: Informer[Any]) -> None:
+        if informer not in self._head_start.informers:
+            await self._head_start.others_turn.wait()
+        await informer.run()
+
+    async def _work(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._head_start.run())
+            await self._reconciler.wait_synced()
+            log.info("Caches are filled; working", extra={"jobs": self._queue.depth()})
+            await run_workers(self._queue, self._head_start.reconcile, self._metrics)

@@ -1,0 +1,184 @@
+"""Carries out a plan's deletes, patches and creates, in parallel. It decides nothing."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from pytorchjob_operator.api.names import JOB_LABEL, OPERATOR_LABEL, Json, owning_job
+from pytorchjob_operator.api.text import one_line, some_of
+from pytorchjob_operator.kube.client import Client
+from pytorchjob_operator.kube.errors import ApiError
+from pytorchjob_operator.kube.expectations import Expectations
+from pytorchjob_operator.policy.observed import Refusal
+from pytorchjob_operator.policy.plan import Delete, Event, Kind, Patch, Plan
+from pytorchjob_operator.runtime.watch.watches import Watches
+
+T = TypeVar("T")
+
+_TOO_MANY_REQUESTS = 429
+_EARLIER_RUN = "EarlierRun"
+
+
+@dataclass(slots=True)
+class Applier:
+    """For one pass over one job."""
+
+    client: Client
+    expectations: Expectations
+    watches: Watches
+    key: str
+    job_uid: str
+    events: list[Event] = field(default_factory=list)
+    # Of a create. A doubt is a server error, which may pass, or be as lasting as a refusal.
+    refusal: Refusal | None = None
+    doubt: Refusal | None = None
+    # The same, of a delete or a patch.
+    change_refusal: Refusal | None = None
+    change_doubt: Refusal | None = None
+    error: ApiError | None = None
+    _done: dict[tuple[str, Kind], list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def _namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+    async def apply(self, plan: Plan) -> None:
+        width = self.client.max_concurrent_writes
+        await self._in_parallel(plan.deletes, self._delete, width)
+        await self._in_parallel(plan.patches, self._patch, width)
+        is_whole = True
+        for stage in plan.creates:
+            if stage[0]["kind"] != Kind.POD:
+                is_whole &= await self._in_parallel(stage, self._create, 4)
+            elif is_whole:
+                # Pods are what quotas and policies refuse, so they start with one request, not a thousand.
+                is_whole = await self._in_parallel(stage, self._create, 1)
+        for (verb, kind), names in self._done.items():
+            noun = kind.lower() if kind in (Kind.POD, Kind.SERVICE) else kind
+            message = f"{verb}d {noun}: {some_of(names, 8)}"
+            self.events.append(Event("Normal", f"Successful{verb}{kind}", message))
+
+    async def _in_parallel(
+        self, items: Sequence[T], write: Callable[[T], Awaitable[bool]], width: int
+    ) -> bool:
+        """Starts `width` writers, adds one for each success, and begins nothing new after a failure."""
+        remaining, writers, failed = iter(items), 0, False
+        most = min(len(items), self.client.max_concurrent_writes)
+
+        async def work(group: asyncio.TaskGroup) -> None:
+            nonlocal failed
+            for item in remaining:
+                if failed or not await write(item):
+                    failed = True
+                    return
+                add_writer(group)
+
+        def add_writer(group: asyncio.TaskGroup) -> None:
+            nonlocal writers
+            if writers < most:
+                writers += 1
+                group.create_task(work(group))
+
+        if items:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(width):
+                    add_writer(group)
+        return not failed
+
+    def _failed(self, verb: str, kind: Kind, name: str, error: ApiError) -> bool:
+        self.error = self.error or error
+        answer = Refusal(kind, name, error.status, error.message, verb.lower(), error.reason == _EARLIER_RUN)
+        is_refusal = not error.outcome_unknown and error.status != _TOO_MANY_REQUESTS
+        refusal = answer if is_refusal and error.reason != "Conflict" else None
+        doubt = answer if error.outcome_unknown else None
+        if verb == "Create":
+            self.refusal, self.doubt = self.refusal or refusal, self.doubt or doubt
+        else:
+            self.change_refusal, self.change_doubt = (
+                self.change_refusal or refusal,
+                self.change_doubt or doubt,
+            )
+        if is_refusal and not answer.by_earlier_run:
+            self.events.append(Event("Warning", f"Failed{verb}{kind}", f"{name}: {one_line(error.message)}"))
+        return False
+
+    async def _delete(self, delete: Delete) -> bool:
+        key = f"{self._namespace}/{delete.name}"
+        informer = self.watches.showing(delete.kind, key)
+        request = self.client.delete(
+            informer.resource,
+            self._namespace,
+            delete.name,
+            uid=delete.uid,
+            grace_seconds=delete.grace_seconds,
+            propagation="Background",
+            lane=self.key,
+        )
+        try:
+            await self.expectations.track(self.key, informer, key, request)
+        except ApiError as error:
+            # It is gone already, or its name is another's now. The cache will show which.
+            return error.status in (404, 409) or self._failed("Delete", delete.kind, delete.name, error)
+        self._done["Delete", delete.kind].append(delete.name)
+        return True
+
+    async def _patch(self, patch: Patch) -> bool:
+        key = f"{self._namespace}/{patch.name}"
+        informer = self.watches.showing(patch.kind, key if patch.kind is Kind.POD else None)
+        body = patch.body | {"metadata": patch.body.get("metadata", {}) | {"uid": patch.uid}}
+        request = self.client.patch(informer.resource, self._namespace, patch.name, body, lane=self.key)
+        try:
+            await self.expectations.track(self.key, informer, key, request)
+        except ApiError as error:
+            replaced = (
+                error.status == 404
+                or "metadata.uid" in error.message
+                or "Precondition failed" in error.message
+            )
+            return replaced or self._failed("Patch", patch.kind, patch.name, error)
+        return True
+
+    async def _create(self, body: Json) -> bool:
+        kind, name = Kind(body["kind"]), body["metadata"]["name"]
+        informer = self.watches.showing(kind)
+        try:
+            await self.expectations.track(
+                self.key, informer, f"{self._namespace}/{name}", self._create_or_find(body)
+            )
+        except ApiError as error:
+            return self._failed("Create", kind, name, error)
+        self._done["Create", kind].append(name)
+        return True
+
+    async def _create_or_find(self, body: Json) -> Json:
+        """After a lost reply or a clash of names, looks whether the object is there and is ours."""
+        resource = self.watches.showing(Kind(body["kind"])).resource
+        try:
+            return await self.client.create(resource, self._namespace, body, lane=self.key)
+        except ApiError as error:
+            if error.reason != "AlreadyExists" and not error.outcome_unknown:
+                raise
+            try:
+                found = await self.client.get(resource, self._namespace, body["metadata"]["name"])
+            except ApiError:
+                raise error from None
+            metadata, wanted = found["metadata"], body["metadata"]
+            labels, owner = metadata.get("labels", {}), owning_job(metadata)
+            if any(labels.get(label) != wanted["labels"][label] for label in (OPERATOR_LABEL, JOB_LABEL)):
+                raise
+            if owner == owning_job(wanted):
+                return found
+            if owner and owner[0] == labels[JOB_LABEL]:
+                raise ApiError(error.status, _EARLIER_RUN, error.message) from None
+            if metadata.get("ownerReferences") or "deletionTimestamp" in metadata:
+                raise
+            # Ours in all but its owner, as after a restore from a backup.
+            adoption = {
+                "resourceVersion": metadata["resourceVersion"],
+                "ownerReferences": wanted["ownerReferences"],
+            }
+            return await self.client.patch(
+                resource, self._namespace, wanted["name"], {"metadata": adoption}, lane=self.key
+            )

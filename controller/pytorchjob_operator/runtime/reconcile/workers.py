@@ -1,0 +1,54 @@
+"""Takes keys from the queue to the reconciler. One job's failure, even a bug, costs only that job a retry."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from pytorchjob_operator.kube.errors import ApiError
+from pytorchjob_operator.kube.workqueue import WorkQueue
+from pytorchjob_operator.runtime.metrics.process import ProcessMetrics
+
+log = logging.getLogger(__name__)
+
+# A worker is only a task. There are many more than write slots, so that large jobs cannot take them all.
+WORKERS = 128
+# Deadlines are times of day, but timers are not; this also bounds how long a deleted job's timer lives.
+LONGEST_WAIT_SECONDS = 3600
+
+Reconcile = Callable[[str], Awaitable[float | None]]
+
+
+async def run_workers(queue: WorkQueue, reconcile: Reconcile, metrics: ProcessMetrics) -> None:
+    async def work() -> None:
+        while True:
+            key = await queue.get()
+            with metrics.reconcile_seconds.time():
+                succeeded = await one_pass(key)
+            queue.done(key, failed=not succeeded)
+            # A pass that writes nothing never yields, and a long run of those would starve the lease.
+            await asyncio.sleep(0)
+
+    async def one_pass(key: str) -> bool:
+        try:
+            look_again = await reconcile(key)
+        except Exception as error:
+            _report(key, error, metrics)
+            return False
+        if look_again is not None:
+            queue.add_after(key, min(look_again, LONGEST_WAIT_SECONDS))
+        return True
+
+    async with asyncio.TaskGroup() as workers:
+        for _ in range(WORKERS):
+            workers.create_task(work())
+
+
+def _report(key: str, error: Exception, metrics: ProcessMetrics) -> None:
+    if isinstance(error, ApiError) and error.status == 409:
+        log.debug("The cache was behind; trying again: %s", error, extra={"job": key})
+        return
+    metrics.reconcile_errors.inc()
+    if isinstance(error, ApiError):
+        log.warning("A request failed; trying again: %s", error, extra={"job": key})
+    else:
+        log.error("Cannot reconcile the job; trying again", exc_info=error, extra={"job": key})

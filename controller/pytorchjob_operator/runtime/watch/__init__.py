@@ -1,0 +1,1 @@
+"""What the operator knows of the cluster, and which job each change wakes."""

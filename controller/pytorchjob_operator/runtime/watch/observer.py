@@ -1,0 +1,144 @@
+"""Turns changes in the cluster into queued job keys, and answers what a pass needs to know."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from pytorchjob_operator.api.names import Json
+from pytorchjob_operator.api.settings import Settings
+from pytorchjob_operator.kube.client import Client
+from pytorchjob_operator.kube.informer import Informer
+from pytorchjob_operator.kube.workqueue import WorkQueue
+from pytorchjob_operator.policy.observed import Child, Observed
+from pytorchjob_operator.policy.pod import Pod
+from pytorchjob_operator.runtime.metrics.jobs import JobMetrics
+from pytorchjob_operator.runtime.watch.job_children import ChildIndex
+from pytorchjob_operator.runtime.watch.nodes import NodeWatch
+from pytorchjob_operator.runtime.watch.pod_events import PodWarnings, ProbeKills
+from pytorchjob_operator.runtime.watch.stored_job import StoredJob, host_port
+from pytorchjob_operator.runtime.watch.watches import Watches
+
+
+@dataclass(frozen=True, slots=True)
+class _PortsOfOthers:
+    """Worked out only if asked, since few jobs use the host's network."""
+
+    observer: "Observer"
+    asker: str
+
+    def __contains__(self, port: object) -> bool:
+        return any(held == port and self.observer.is_live(key) for key, held in self._claims())
+
+    def _claims(self) -> list[tuple[str, int]]:
+        return [(key, port) for key, port in self.observer.host_ports.items() if key != self.asker]
+
+
+class Observer:
+    def __init__(self, settings: Settings, client: Client, queue: WorkQueue, metrics: JobMetrics) -> None:
+        self._queue = queue
+        self._metrics = metrics
+        self._children = ChildIndex()
+        self._keys_by_uid: dict[str, str] = {}
+        self.host_ports: dict[str, int] = {}
+        self._saves_logs = settings.read_logs
+        self._warnings = PodWarnings(self._wake_if_known)
+        self._probe_kills = ProbeKills(self._wake_if_known)
+        namespaces: tuple[str | None, ...] = settings.watch_namespaces or (None,)
+        self._watches = {
+            namespace: Watches(
+                client,
+                settings,
+                namespace,
+                on_job=self._job_changed,
+                on_pod=self._pod_changed,
+                on_child=self._child_changed,
+                on_gang_availability=self._wake_unfinished,
+            )
+            for namespace in namespaces
+        }
+        self._nodes = None if settings.watch_namespaces else NodeWatch(client, self._node_changed)
+        self.informers: list[Informer[Any]] = [
+            *(informer for watches in self._watches.values() for informer in watches.informers),
+            *(self._warnings.informer(client, namespace) for namespace in namespaces),
+            *(self._probe_kills.informer(client, namespace) for namespace in namespaces),
+            *([self._nodes.informer] if self._nodes else []),
+        ]
+
+    def watches(self, key: str) -> Watches:
+        return self._watches.get(None) or self._watches[key.partition("/")[0]]
+
+    def job(self, key: str) -> StoredJob | None:
+        return self.watches(key).jobs.get(key)
+
+    def is_live(self, key: str) -> bool:
+        job = self.job(key)
+        if job is None:
+            return False
+        return not job.is_finished or any(pod.is_live for pod in self._children.of(job.uid).pods.values())
+
+    def observe(self, key: str, job: StoredJob, status: Json) -> Observed:
+        owned, nodes = self._children.for_pass(job.uid, status), self._nodes
+        return Observed(
+            pods=owned.pods.values(),
+            departed=owned.departed.values(),
+            children=owned.children,
+            pod_warnings=self._warnings.by_pod_uid,
+            nodes_readable=nodes is not None and nodes.informer.available,
+            down_nodes=nodes.down if nodes else {},
+            most_nodes_unreachable=nodes is not None and nodes.mostly_unreachable,
+            gang_error=self.watches(key).gang_error,
+            host_ports_in_use=_PortsOfOthers(self, key),
+            probe_kills=self._probe_kills.by_pod_uid,
+            saves_logs=self._saves_logs,
+        )
+
+    def claim_port(self, key: str, status: Json) -> None:
+        """Before the status is written, so that two jobs in work at once cannot choose the same one."""
+        if port := host_port(status):
+            self.host_ports[key] = port
+
+    def _job_changed(self, key: str, old: StoredJob | None, new: StoredJob | None, initial: bool) -> None:
+        self._metrics.note(old, new, initial=initial)
+        if old and (new is None or new.uid != old.uid or new.is_finished):
+            self._children.forget_departed(old.uid, math.inf)
+            del self._keys_by_uid[old.uid]
+        if new:
+            self._keys_by_uid[new.uid] = key
+        if new and new.host_port:
+            self.host_ports[key] = new.host_port
+        elif new is None or (old and old.host_port):
+            self.host_ports.pop(key, None)
+        self._queue.add(key, low_priority=initial and new is not None and new.state is not None)
+
+    def _pod_changed(self, key: str, old: Pod | None, new: Pod | None, initial: bool) -> None:
+        job_key = self._keys_by_uid.get(old.job_uid) if old else None
+        job = self.job(job_key) if job_key else None
+        self._children.change_pod(old, new, remember_departure=job is not None and not job.is_finished)
+        self._wake_owners(key, old, new, initial)
+
+    def _child_changed(self, key: str, old: Child | None, new: Child | None, initial: bool) -> None:
+        self._children.change_child(old, new)
+        self._wake_owners(key, old, new, initial)
+
+    def _wake_owners(self, key: str, old: Pod | Child | None, new: Pod | Child | None, initial: bool) -> None:
+        # No pass runs before all first lists are in, and by then every job is queued.
+        for child in () if initial else (old, new):
+            if child and (job_key := self._keys_by_uid.get(child.job_uid)):
+                self._queue.add(job_key)
+        if old and new is None and old.job_uid not in self._keys_by_uid:
+            # A later job of the same name may be waiting for the name.
+            self._wake_if_known(f"{key.partition('/')[0]}/{old.job_name}")
+
+    def _node_changed(self, name: str | None) -> None:
+        for uid in self._children.jobs_with_pods_on(name):
+            if key := self._keys_by_uid.get(uid):
+                self._queue.add(key)
+
+    def _wake_if_known(self, key: str) -> None:
+        if self.job(key):
+            self._queue.add(key)
+
+    def _wake_unfinished(self) -> None:
+        for key in self._keys_by_uid.values():
+            if (job := self.job(key)) and not job.is_finished:
+                self._queue.add(key)

@@ -1,0 +1,76 @@
+"""The informers of one namespace, or of the whole cluster, and which of them will show a given write."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pytorchjob_operator.api.names import CHILD_SELECTOR, OLD_CHILD_SELECTOR
+from pytorchjob_operator.api.settings import Settings
+from pytorchjob_operator.kube.client import Client
+from pytorchjob_operator.kube.informer import Informer
+from pytorchjob_operator.kube.resources import PODS, SERVICES, Resource
+from pytorchjob_operator.policy.observed import Child, read_child
+from pytorchjob_operator.policy.plan import Kind
+from pytorchjob_operator.policy.pod import Pod
+from pytorchjob_operator.policy.read_pod import read_pod
+from pytorchjob_operator.render.admission import admission_for
+from pytorchjob_operator.runtime.watch.stored_job import JOBS, StoredJob, read_job
+
+AUTOSCALERS = Resource("autoscaling/v2", "horizontalpodautoscalers")
+
+
+class Watches:
+    def __init__(
+        self,
+        client: Client,
+        settings: Settings,
+        namespace: str | None,
+        *,
+        on_job: Callable[[str, StoredJob | None, StoredJob | None, bool], None],
+        on_pod: Callable[[str, Pod | None, Pod | None, bool], None],
+        on_child: Callable[[str, Child | None, Child | None, bool], None],
+        on_gang_availability: Callable[[], None],
+    ) -> None:
+        def children(kind: Kind, resource: Resource, **options: Any) -> Informer[Child]:
+            transform = partial(read_child, kind)
+            return Informer(
+                client, resource, transform=transform, on_change=on_child, namespace=namespace, **options
+            )
+
+        self.jobs = Informer(client, JOBS, transform=read_job, on_change=on_job, namespace=namespace)
+        # By kind, and by whether the objects have only the old generation of labels.
+        self._informers: dict[tuple[Kind, bool], Informer[Any]] = {(Kind.JOB, False): self.jobs}
+        for old, selector in ((False, CHILD_SELECTOR), (True, OLD_CHILD_SELECTOR)):
+            self._informers[Kind.POD, old] = Informer(
+                client,
+                PODS,
+                transform=read_pod,
+                on_change=on_pod,
+                namespace=namespace,
+                label_selector=selector,
+            )
+            self._informers[Kind.SERVICE, old] = children(Kind.SERVICE, SERVICES, label_selector=selector)
+        # Kubeflow's operator put no labels on these two kinds.
+        self._informers[Kind.AUTOSCALER, False] = children(Kind.AUTOSCALER, AUTOSCALERS)
+        self.admission: Informer[Child] | None = None
+        if admission := admission_for(settings):
+            self.admission = self._informers[Kind(admission.kind), False] = children(
+                Kind(admission.kind),
+                Resource(admission.api_version, admission.plural),
+                optional=True,
+                on_availability=on_gang_availability,
+            )
+
+    @property
+    def informers(self) -> list[Informer[Any]]:
+        return list(self._informers.values())
+
+    @property
+    def gang_error(self) -> str:
+        informer = self.admission
+        return "" if informer is None or informer.available else informer.error or "not found"
+
+    def showing(self, kind: Kind, key: str | None = None) -> Informer[Any]:
+        """The informer that holds the object with this key; with no key, the one for what we create."""
+        old = self._informers.get((kind, True))
+        return old if old and key and old.get(key) else self._informers[kind, False]

@@ -1,0 +1,182 @@
+"""Says whether a verdict, a count and a root are right, from what really happened alone.
+
+It follows docs/failures.md and docs/lifecycle.md, and uses no code of `policy/`. The operator cannot be
+held to evidence that it has not been shown, or that has since been destroyed. There, several answers are right.
+"""
+
+from dataclasses import replace
+
+from tests.simulation.truth import Fate
+
+FATAL_CODE, RETRY_CODE = 78, 42
+_DISRUPTIONS = {"Evicted", "Preempted", "PodDeleted", "PodRejected", "NodeLost"}
+
+
+class Violation(AssertionError):  # noqa: N818
+    pass
+
+
+def require(holds, invariant):
+    if not holds:
+        raise Violation(invariant)
+
+
+class Oracle:
+    def __init__(self, world):
+        self.world = world
+        self.happenings = []
+        # By attempt: the job's spec when it opened.
+        self.specs = {}
+
+    def check(self, before, after, state):
+        """Takes each status as it is written."""
+        number = after["attempt"]["number"]
+        if "openTime" in after["attempt"]:
+            self.specs.setdefault(number, self.world.job["spec"])
+        counted = after["countedRestarts"] - before.get("countedRestarts", 0)
+        restarts = after["restarts"] - before.get("restarts", 0)
+        old, new = before.get("failures", []), after.get("failures", [])
+        if "failureTime" in after["attempt"] and "failureTime" not in before["attempt"]:
+            self._check_failed(new[-1], before)
+        elif restarts:
+            self._check_restarts(_added(old, new), counted, before)
+        elif counted:
+            require(self._any(Fate.DISRUPTED, new[-1]["attempt"]), "a crash was made free")
+        if state == "Succeeded" and "completionTime" not in before:
+            self._check_succeeded(number)
+
+    def _of(self, attempt):
+        return [each for each in self.happenings if each.attempt == attempt]
+
+    def _any(self, fate, attempt):
+        return any(each.fate is fate for each in self._of(attempt))
+
+    def _is_plain(self, happening):
+        """Whether the operator has been shown it, and the pod still says the same."""
+        pod = self.world.pods.get(happening.name, {}).get("metadata", {})
+        last = [each for each in self.happenings if each.uid == happening.uid][-1]
+        is_intact = pod.get("uid") == happening.uid and "deletionTimestamp" not in pod and last is happening
+        return is_intact and self.world.has_shown(happening)
+
+    def _policy(self, happening):
+        role = "Master" if happening.name.startswith("master") else "Worker"
+        return self.specs[happening.attempt]["pytorchReplicaSpecs"][role]["restartPolicy"]
+
+    def _costs(self, happening, status):
+        """What it may cost, if it is the root."""
+        policy, code = self._policy(happening), happening.code
+        if happening.fate is Fate.DISRUPTED:
+            if policy != "Never":
+                return {"free"}
+            return {"final"} if "runningTime" in status["attempt"] else {"free", "final"}
+        if policy == "Never" or code == FATAL_CODE:
+            return {"final"}
+        if code == RETRY_CODE:
+            return {"free"}
+        if policy == "ExitCode" and code is not None and code < 128:
+            return {"final"}
+        return {"counted"}
+
+    def _explanations(self, failure):
+        """The happenings that could stand behind an entry of `status.failures`."""
+        name, reason = failure.get("pod", "").removeprefix("train-"), failure["reason"]
+        happened = self._of(failure["attempt"])
+        own = [each for each in happened if each.name == name and not each.is_judged]
+        if reason == "Hung" or (reason == "Exited" and not any(self._policy(x) == "Always" for x in own)):
+            witnesses = [each for each in happened if each.fate is Fate.LOST_A_PEER]
+            # The policy is that of the rank that is named.
+            return [replace(each, name=name) for each in witnesses]
+        if reason in _DISRUPTIONS and not failure["counted"] and (found := _only(own, Fate.DISRUPTED)):
+            return found + [each for each in own if each.fate is Fate.CRASHED and not each.had_started]
+        return [each for each in own if each.fate is not Fate.FINISHED or self._policy(each) == "Always"]
+
+    def _check_restarts(self, failures, counted, before):
+        least = most = 0
+        for failure in failures:
+            if failure["reason"] == "RestartRequested":
+                continue
+            explanations = self._explanations(failure)
+            require(explanations, "a rank to which nothing happened was blamed")
+            costs = set().union(*(self._costs(each, before) for each in explanations))
+            require(costs != {"final"}, "a failure that should end the job restarted it")
+            if failure["counted"]:
+                require("counted" in costs, "a disruption was counted")
+            else:
+                require("free" in costs, "a crash was free")
+            self._check_root(failure)
+            least += failure["counted"]
+            most += failure["counted"] * len(explanations)
+            for each in filter(self.world.has_shown, explanations):
+                each.is_judged = True
+        require(least <= counted <= most, "the counted restarts are not the crashes")
+
+    def _check_failed(self, failure, before):
+        explanations = self._explanations(failure)
+        require(explanations, "a rank to which nothing happened was blamed")
+        costs = set().union(*(self._costs(each, before) for each in explanations))
+        limit = self.world.job["spec"]["runPolicy"].get("backoffLimit")
+        # Ranks that restart alone can use up the limit together.
+        unjudged = [
+            x for x in self._of(failure["attempt"]) if not x.is_judged and "counted" in self._costs(x, before)
+        ]
+        alone = self.world.restarts_alone or any(each.in_place for each in explanations)
+        due = max(len(unjudged), 1) if alone else 1
+        is_over_limit = "counted" in costs and limit is not None and before["countedRestarts"] + due > limit
+        require("final" in costs or is_over_limit, "the job failed with restarts left")
+        self._check_root(failure)
+
+    def _check_root(self, failure):
+        """In a group that restarts as one, the root is not a rank that only came after the true one."""
+        if self.world.restarts_alone:
+            return
+        plain = [x for x in self._of(failure["attempt"]) if not x.is_judged and self._is_plain(x)]
+        causes = [x for x in plain if x.fate in (Fate.CRASHED, Fate.DISRUPTED) and not x.is_silent]
+        explanations = self._explanations(failure)
+        if all(each.fate is Fate.LOST_A_PEER for each in explanations):
+            require(not causes, "a peer was recorded as the root")
+
+    def _check_succeeded(self, number):
+        happened, spec = self._of(number), self.specs[number]
+        finished = [each for each in happened if each.fate is Fate.FINISHED]
+        names, roles = {each.name for each in finished}, spec["pytorchReplicaSpecs"]
+        by_master = "Master" in roles and self.world.option("success-policy") == "Master"
+        if "elasticPolicy" in spec:
+            require(names, "it succeeded while a deciding rank had not finished")
+            if self.world.option("success-policy") != "AllRanks":
+                return
+        elif by_master:
+            require("master-0" in names, "it succeeded while a deciding rank had not finished")
+        else:
+            size = sum(role["replicas"] for role in roles.values())
+            require(len(names) == size, "it succeeded while a deciding rank had not finished")
+        decided = max(
+            at
+            for at, each in enumerate(happened)
+            if each in finished and (not by_master or each.name == "master-0")
+        )
+        for each in happened[:decided]:
+            if self._should_have_blocked(each, names, "elasticPolicy" in spec):
+                raise Violation("it succeeded with a rank lost before it finished")
+
+    def _should_have_blocked(self, happening, finished, is_elastic):
+        if happening.name in finished or happening.is_judged or not happening.had_started:
+            return False
+        if happening.fate is Fate.DISRUPTED:
+            # A node that goes dark shows nothing for a while, and a scaled-away rank is no loss.
+            return (
+                not happening.is_silent
+                and not (is_elastic and self.world.scaled)
+                and self.world.knew_of(happening)
+            )
+        return happening.fate is Fate.CRASHED and not self.world.restarts_alone and not self.world.scaled
+
+
+def _only(happenings, fate):
+    return [each for each in happenings if each.fate is fate]
+
+
+def _added(old, new):
+    """The list keeps only the last few."""
+    return next(
+        new[kept:] for kept in range(len(old), -1, -1) if old[len(old) - kept :] == new[:kept] and new[kept:]
+    )
