@@ -10,7 +10,7 @@ from e2e.support.cluster import is_ready, kubectl, wait_for
 from e2e.support.manifests import TORCH, training_pod
 from e2e.support.release import CRD, Release
 from e2e.support.training import final_weights, hurry, wait_until_mid_run
-from tests.support.upstream import upstream_crd
+from tests.support.other_projects import StandIns
 
 pytestmark = pytest.mark.exclusive
 
@@ -19,7 +19,7 @@ PORT = 23456
 
 @pytest.fixture
 def kubeflows_crd(request, cluster):
-    crd = upstream_crd()
+    crd = StandIns.crd()
     request.getfixturevalue("no_operator")
     kubectl("delete", "customresourcedefinition", CRD)
     kubectl("apply", "--server-side", "--filename", "-", stdin=json.dumps(crd))

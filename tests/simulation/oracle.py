@@ -1,7 +1,7 @@
 """Says whether a verdict, a count and a root are right, from what really happened alone.
 
 It follows docs/failures.md and docs/lifecycle.md, and uses no code of `policy/`. The operator cannot be
-held to evidence that it has not been shown, or that has since been destroyed. There, several answers are right.
+held to evidence that it has not been shown, or that has been destroyed. There, several answers are right.
 """
 
 from dataclasses import replace
@@ -107,7 +107,7 @@ class Oracle:
             least += failure["counted"]
             most += failure["counted"] * len(explanations)
             for each in filter(self.world.has_shown, explanations):
-                each.is_judged = True
+                each.is_judged = each.fate is not Fate.DISRUPTED or failure["reason"] in _DISRUPTIONS
         require(least <= counted <= most, "the counted restarts are not the crashes")
 
     def _check_failed(self, failure, before):

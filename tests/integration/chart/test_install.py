@@ -10,7 +10,7 @@ from tests.integration.chart.everything import EVERYTHING
 from tests.support.apiserver import CRD_FILE
 from tests.support.helm import CHART, CRD, RELEASE, HelmError
 from tests.support.jobs import job
-from tests.support.upstream import upstream_crd
+from tests.support.other_projects import each_source
 
 pytestmark = pytest.mark.usefixtures("no_crd")
 
@@ -43,9 +43,10 @@ def test_the_crd_upgrades_with_the_chart_and_survives_uninstall(each_helm, clust
     assert api.get("pytorchjobs", "train", cluster.namespace) == stored
 
 
-def test_the_chart_takes_over_upstreams_crd_and_keeps_its_jobs(each_helm, cluster, api, tmp_path):
+@each_source
+def test_the_chart_takes_over_upstreams_crd_and_keeps_its_jobs(source, each_helm, cluster, api, tmp_path):
     """The steps of docs/install.md, after the server-side apply by which upstream is installed."""
-    (tmp_path / "upstream.json").write_text(json.dumps(upstream_crd()))
+    (tmp_path / "upstream.json").write_text(json.dumps(source.crd()))
     cluster.kubectl("apply", "--server-side", "--filename", tmp_path / "upstream.json")
     stored = create_job(api, cluster.namespace)
     with pytest.raises(HelmError, match="cannot be imported"):

@@ -8,8 +8,8 @@ from tests.support import kubelet
 from tests.support.api import path_of
 from tests.support.helm import CHART, RELEASE
 from tests.support.jobs import elastic_job, job
+from tests.support.other_projects import StandIns
 from tests.support.processes import ROOT
-from tests.support.upstream import upstream_crd
 from tests.support.waiting import wait_for
 
 REQUESTS = "pytorchjob_operator_api_requests_total"
@@ -80,7 +80,7 @@ def test_jobs_live_their_whole_lives_under_the_charts_rights(install, apiserver,
 def test_the_operator_may_make_its_schedulers_pod_groups(
     install, apiserver, api, cluster, namespace, scheduler, crd
 ):
-    crd = upstream_crd(crd)
+    crd = StandIns.crd(crd)
     apiserver.install_crd(crd)
     install(values={"gangScheduler": scheduler})
     with deployed_operator(apiserver, cluster.namespace) as operator:

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.support import jobs, kubelet
+from tests.support.log_server import NODE
 from tests.support.proxy import FaultyProxy
 from tests.support.waiting import wait_for
 
@@ -159,3 +160,48 @@ def test_a_missing_right_ends_the_command_and_is_named(api, apiserver, plugin, s
     done = plugin.run("wait", job.name, "--kubeconfig", apiserver.kubeconfig(token, watched))
     assert done.returncode == 2
     assert done.stderr.count('cannot watch resource "pytorchjobs"') == 1
+
+
+def test_wait_does_not_pass_off_an_earlier_specs_result(plugin, submit):
+    """Field case 46."""
+    job = submit(workers=0)
+    job.start(1)
+    job.report("master-0", kubelet.exited)
+    assert plugin.run("wait", job.name).returncode == 0
+    job.edit({"spec": {"pytorchReplicaSpecs": {"Master": jobs.replicas(container={"command": ["new"]})}}})
+    assert "kubectl replace --force" in plugin.refusal("wait", job.name)
+    job.wait_event("EditIgnored")
+
+
+def test_wait_prints_a_failure_that_came_after_the_success(plugin, submit):
+    """Field case 44."""
+    job = submit(workers=1)
+    job.start(2)
+    job.report("master-0", kubelet.exited)
+    job.wait_state("Succeeded")
+    job.report("worker-0", kubelet.exited, 1, "OSError: cannot write shard 1")
+    job.wait_event("FailedAfterSuccess")
+    done = plugin.run("wait", job.name)
+    assert (done.returncode, "cannot write shard 1" in done.stderr) == (0, True)
+
+
+def test_logs_previous_shows_the_last_500_lines_of_each_restarts_root(plugin, submit, log_server):
+    """Field case 69."""
+    job = submit(workers=1)
+    assert "has had no failure" in plugin.refusal("logs", job.name, "--previous")
+    for attempt, (root, rank, other) in enumerate([("worker-0", 1, "master-0"), ("master-0", 0, "worker-0")]):
+        job.start(2, attempt, nodes=[NODE])
+        for step in range(600):
+            log_server.write(f"{job.name}-{root}/pytorch", f"\x1b]0;title\x07step {step}")
+        job.report(root, kubelet.exited, 137)
+        job.confirm_stopped(other)
+        wait_for(
+            lambda a=attempt: (
+                job.children("configmaps").get("previous-log", {}).get("data", {}).get("attempt") == str(a)
+            )
+        )
+        assert plugin.output("logs", job.name, "-p").splitlines() == [
+            f"[rank {rank}] step {n}" for n in range(100, 600)
+        ]
+    assert plugin.output("logs", job.name, "--previous", "--tail=1") == "[rank 0] step 599\n"
+    assert "rank 0" in plugin.refusal("logs", job.name, "--previous", "--rank=1")

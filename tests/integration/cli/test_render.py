@@ -12,8 +12,8 @@ from pytorchjob_operator.cli.offline.values import read_site
 from tests.integration.jobs.submitted import Submitted
 from tests.support import jobs
 from tests.support.helm import Helm
+from tests.support.other_projects import each_source
 from tests.support.processes import ROOT
-from tests.support.upstream import upstream_jobs
 from tests.support.waiting import wait_for
 from tests.unit.cli.samples import in_container, in_spec
 
@@ -132,9 +132,12 @@ def test_the_example_jobs_pass_without_a_warning(capsys):
     assert capsys.readouterr().err == ""
 
 
-def test_kubeflows_examples_pass_unless_the_api_server_finds_a_stray_field(api, crd, namespace, tmp_path):
+@each_source
+def test_kubeflows_examples_pass_unless_the_api_server_finds_a_stray_field(
+    source, api, crd, namespace, tmp_path
+):
     path = f"/apis/kubeflow.org/v1/namespaces/{namespace}/pytorchjobs"
-    for name, job in upstream_jobs().items():
+    for name, job in source.jobs().items():
         job["metadata"].pop("namespace", None)
         (tmp_path / "job.json").write_text(json.dumps(job))
         is_stored = api.send("POST", path, job, dryRun="All", fieldValidation="Strict").ok

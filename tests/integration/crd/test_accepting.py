@@ -8,8 +8,8 @@ import yaml
 from hack.crd.generate import KUBERNETES_VERSION, generate
 from tests.integration.crd.cases import VALID, job, replica
 from tests.support.apiserver import CRD_FILE
+from tests.support.other_projects import Upstream, each_source
 from tests.support.processes import tool
-from tests.support.upstream import upstream_crd, upstream_jobs
 
 
 def kubectl(apiserver, *words):
@@ -75,8 +75,9 @@ def test_a_go_clients_null_timestamp_passes_strict_validation(api, namespace):
     assert stored["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["metadata"] == {}
 
 
-def test_every_upstream_example_is_accepted(api, namespace):
-    examples = upstream_jobs()
+@each_source
+def test_every_example_is_accepted(source, api, namespace):
+    examples = source.jobs()
     assert examples
     for name, example in examples.items():
         example["metadata"].pop("namespace", None)
@@ -87,7 +88,7 @@ def test_every_upstream_example_is_accepted(api, namespace):
 def test_every_field_of_upstreams_crd_is_kept_with_its_type():
     ours, theirs = (
         set(field_types(crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]))
-        for crd in (yaml.load(CRD_FILE.read_text(), yaml.CSafeLoader), upstream_crd())
+        for crd in (yaml.load(CRD_FILE.read_text(), yaml.CSafeLoader), Upstream.crd())
     )
 
     assert theirs - ours == set()

@@ -6,7 +6,7 @@ import yaml
 from tests.integration.crd.cases import INVALID, job
 from tests.support.api import ApiFailure
 from tests.support.apiserver import CRD_FILE
-from tests.support.upstream import upstream_crd
+from tests.support.other_projects import StandIns, Upstream
 from tests.support.waiting import wait_for
 
 
@@ -27,7 +27,9 @@ def accepts_invalid_jobs(api, namespace):
         return False
 
 
-@pytest.fixture(params=[schemaless_crd, upstream_crd])
+@pytest.fixture(
+    params=[schemaless_crd, StandIns.crd, Upstream.crd], ids=["schemaless", "stand-in", "upstream"]
+)
 def stored_names(request, apiserver, api, namespace):
     apiserver.install_crd(request.param())
     try:

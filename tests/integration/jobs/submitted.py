@@ -83,6 +83,17 @@ class Submitted:
         del pod["metadata"]["resourceVersion"]
         self.api.replace(pod | {"status": status_of(pod, *args, **options)}, "status")
 
+    def kubelet_event(self, short_name, severity, reason, message):
+        pod = self.pod(short_name)["metadata"]
+        subject = {"kind": "Pod", **{key: pod[key] for key in ("name", "namespace", "uid")}}
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"generateName": "e-"},
+            "involvedObject": subject,
+        }
+        self.api.create(event | {"type": severity, "reason": reason, "message": message}, self.namespace)
+
     def start(self, count, attempt=0, nodes=None):
         """Without nodes, a deleted pod goes at once. With them, it stays until `confirm_stopped`."""
         for index, name in enumerate(sorted(self.wait_pods(count, attempt))):

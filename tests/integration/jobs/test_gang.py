@@ -1,9 +1,9 @@
-"""The schedulers' own CRDs, with the test playing the scheduler."""
+"""The schedulers' CRDs, with the test playing the scheduler."""
 
 from tests.integration.jobs.submitted import Submitted
 from tests.support import kubelet
 from tests.support.jobs import elastic_job, job
-from tests.support.upstream import upstream_crd
+from tests.support.other_projects import each_source
 from tests.support.waiting import wait_for
 
 VOLCANO = "scheduling.volcano.sh/v1beta1/podgroups"
@@ -11,9 +11,10 @@ PLUGINS = "scheduling.x-k8s.io/v1alpha1/podgroups"
 ONE_GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
 
 
-def test_volcano_from_a_missing_crd_through_a_full_queue_to_the_end(own_apiserver, run_operator):
+@each_source
+def test_volcano_from_a_missing_crd_through_a_full_queue_to_the_end(source, own_apiserver, run_operator):
     """Field case 23."""
-    api, definition = own_apiserver.api, upstream_crd("volcano-podgroups")
+    api, definition = own_apiserver.api, source.crd("volcano-podgroups")
     own_apiserver.install_crd()
     run_operator(own_apiserver, {"gangScheduler": "volcano"})
     manifest = job(workers=1, container=ONE_GPU, run_policy={"schedulingPolicy": {"queue": "research"}})
@@ -49,10 +50,11 @@ def test_volcano_from_a_missing_crd_through_a_full_queue_to_the_end(own_apiserve
     wait_for(lambda: not train.children(VOLCANO))
 
 
+@each_source
 def test_scheduler_plugins_gets_its_pods_at_once_and_follows_scaling(
-    apiserver, api, namespace, start_operator
+    source, apiserver, api, namespace, start_operator
 ):
-    apiserver.install_crd(upstream_crd("scheduler-plugins-podgroups"))
+    apiserver.install_crd(source.crd("scheduler-plugins-podgroups"))
     start_operator({"gangScheduler": "coscheduler"})
     policy = {"schedulingPolicy": {"scheduleTimeoutSeconds": 30}}
     train = Submitted(api, namespace, elastic_job(container=ONE_GPU, run_policy=policy))

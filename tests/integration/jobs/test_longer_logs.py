@@ -8,6 +8,7 @@ from tests.support.jobs import elastic_job, job
 from tests.support.log_server import NODE
 from tests.support.proxy import Fault
 from tests.support.recordings import recorded
+from tests.support.waiting import wait_for
 
 CULPRIT, _ = recorded("out-of-memory", "torchrun")
 REQUESTS = "pytorchjob_operator_api_requests_total"
@@ -35,6 +36,8 @@ def test_the_error_is_recorded_before_the_restart_removes_its_log(api, namespace
     train.report("worker-0", kubelet.exited, 1, CULPRIT.tail)
 
     assert "CUDA out of memory" in first_failure(train)["message"]
+    saved = wait_for(lambda: train.children("configmaps").get("previous-log"))["data"]
+    assert saved["log"].endswith(CULPRIT.log)
     assert operator.metric(REQUESTS, resource="pods/log") == 1
 
 
@@ -53,7 +56,7 @@ def test_a_log_that_cannot_be_read_does_not_hold_the_restart_up(api, namespace, 
     train.start(2, nodes=["no-such-node"])
     train.report("worker-0", kubelet.exited, 1, CULPRIT.tail)
 
-    assert "exit code 1. For more, while the pod exists" in first_failure(train)["message"]
+    assert "exit code 1. See: kubectl pytorchjob logs" in first_failure(train)["message"]
     assert operator.metric(REQUESTS, resource="pods/log") == 1
 
 
@@ -69,3 +72,37 @@ def test_a_write_that_keeps_failing_does_not_hold_the_restart_up(
     train.report("worker-1", kubelet.exited, 1, CULPRIT.tail)
 
     assert first_failure(train)["pod"] == "train-worker-1"
+
+
+def test_a_config_map_that_has_the_name_and_is_not_ours_is_left_alone(api, namespace, operator, log_server):
+    theirs = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "taken-previous-log"},
+        "data": {"a": "b"},
+    }
+    theirs = api.create(theirs, namespace)
+    train = Submitted(api, namespace, job("taken", workers=1))
+    train.start(2, nodes=[NODE])
+    train.report("worker-0", kubelet.exited, 137)
+
+    wait_for(lambda: "Cannot save the log of pod taken-worker-0" in operator.log())
+    train.confirm_stopped("master-0")
+    train.wait_pods(2, attempt=1)
+    assert api.get("configmaps", "taken-previous-log", namespace) == theirs
+
+
+@pytest.mark.parametrize(
+    ("last_line", "event"),
+    [("step 1", "Stalled"), ("\r 5%|#    | 5/100", "StallUnknown"), (None, "StallUnknown")],
+)
+def test_only_a_log_of_whole_lines_can_show_a_stall(api, namespace, operator, log_server, last_line, event):
+    """Field case 72."""
+    name = f"quiet-{len(last_line or '')}"
+    if last_line:
+        log_server.write(f"{name}-master-0/pytorch", last_line)
+    train = Submitted(api, namespace, job(name, workers=0, options={"stall-timeout-seconds": 2}))
+    train.start(1, nodes=[NODE])
+
+    train.wait_event(event)
+    assert bool(train.status["restarts"]) == (event == "Stalled")

@@ -5,8 +5,8 @@ import subprocess
 
 from tests.integration.jobs.submitted import Submitted
 from tests.support.jobs import job
+from tests.support.other_projects import each_source
 from tests.support.processes import ROOT, tool
-from tests.support.upstream import upstream_crd
 from tests.support.waiting import wait_for
 
 CONFIGURATION = "validator.training-operator.kubeflow.org"
@@ -28,9 +28,10 @@ def unserved_webhook(kind):
     }
 
 
-def test_the_leftover_webhook_and_the_leftover_crd(own_apiserver, run_operator):
+@each_source
+def test_the_leftover_webhook_and_the_leftover_crd(source, own_apiserver, run_operator):
     api = own_apiserver.api
-    own_apiserver.install_crd(upstream_crd())
+    own_apiserver.install_crd(source.crd())
     namespace = own_apiserver.new_namespace()
     header = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
     webhooks = [unserved_webhook("pytorchjob"), unserved_webhook("tfjob")]

@@ -33,23 +33,45 @@ def test_a_real_eviction_is_free(submit, api):
     ]
 
 
-def test_a_volume_that_cannot_be_mounted_is_learnt_from_the_kubelets_event(submit, api):
+def test_a_volume_that_cannot_be_mounted_is_learnt_from_the_kubelets_event(submit):
     train = submit(job(workers=0))
-    pod = train.wait_pods(1)["master-0"]["metadata"]
+    train.wait_pods(1)
     train.bind("master-0", "n1")
     train.report("master-0", kubelet.creating)
-    subject = {"kind": "Pod", **{key: pod[key] for key in ("name", "namespace", "uid")}}
-    event = {
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": {"generateName": "e-"},
-        "involvedObject": subject,
-    }
-    event |= {"type": "Warning", "reason": "FailedMount", "message": 'SetUp failed: secret "token" not found'}
-    api.create(event, train.namespace)
+    train.kubelet_event("master-0", "Warning", "FailedMount", 'SetUp failed: secret "token" not found')
     assert 'secret "token" not found' in train.wait_reason("MissingConfig")["message"]
     train.report("master-0", kubelet.running)
     train.wait_reason(None)
+
+
+def test_a_probes_kill_is_learnt_from_the_kubelets_event(submit):
+    """Field case 43."""
+    train = submit(job(workers=1, container={"livenessProbe": {"exec": {"command": ["true"]}}}))
+    train.start(2)
+    train.kubelet_event("worker-0", "Normal", "Killing", "Stopping container pytorch")
+    train.report("master-0", kubelet.exited)
+    train.kubelet_event("master-0", "Normal", "Killing", "Container pytorch failed liveness probe")
+    (failure,) = train.wait_status(lambda status: status["restarts"])["failures"]
+    assert (failure["reason"], failure["pod"], failure["counted"]) == (
+        "ProbeFailed",
+        f"{train.name}-master-0",
+        True,
+    )
+
+
+def test_a_job_that_leaves_out_replicas_can_be_scaled(submit):
+    """Field case 52."""
+    manifest = elastic_job(least=1)
+    del manifest["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"]
+    train = submit(manifest)
+    train.start(1)
+    first = train.uids()
+    assert train.api.request("GET", path_of("pytorchjobs", train.namespace, train.name, "scale"))["spec"] == {
+        "replicas": 1
+    }
+    train.edit({"spec": {"replicas": 2}}, "scale")
+    train.wait_pods(2)
+    assert train.uids().items() > first.items()
 
 
 def test_a_log_that_cannot_be_read_is_reported_and_is_no_stall(submit):

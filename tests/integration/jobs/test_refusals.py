@@ -1,9 +1,12 @@
-"""Creates that the real admission chain refuses."""
+"""Writes that the real admission chain refuses."""
 
 import pytest
 
 from tests.integration.jobs.submitted import Submitted
+from tests.support import kubelet
 from tests.support.jobs import job
+from tests.support.operator import Operator
+from tests.support.proxy import Fault
 from tests.support.waiting import wait_for
 
 RESTRICTED = {
@@ -118,3 +121,66 @@ def test_a_webhook_that_is_down_is_reported(api, namespace, submit_apart):
     assert 'failed calling webhook "down.example.com"' in train.wait_reason("CreateRefused")["message"]
     api.delete("admissionregistration.k8s.io/v1/validatingwebhookconfigurations", namespace)
     train.wait_pods(3)
+
+
+def test_pods_are_made_without_an_addition_of_ours_that_the_server_refuses(submit):
+    """Field case 53. The job's search list is full, and has no room for ours."""
+    train = submit(job(dnsConfig={"searches": [f"d{number}.test" for number in range(32)]}))
+    assert len(train.wait_pods(3)["worker-0"]["spec"]["dnsConfig"]["searches"]) == 32
+    assert "dnsConfig.searches" in train.wait_event("AdditionOmitted")["message"]
+
+
+def test_what_a_backup_restores_without_an_owner_is_adopted(api, apiserver, namespace, submit):
+    """Field case 60. The backup is of a running job, and the restored one has a new UID and no status."""
+    train = submit(job())
+    train.start(3)
+    wait_for(lambda: len(train.children("services")) == 4)
+    backup = [
+        (kind, obj) for kind in ("Service", "Pod") for obj in train.children(f"{kind.lower()}s").values()
+    ]
+    restored = set()
+    for kind, obj in backup:
+        metadata = {
+            key: obj["metadata"][key] for key in ("name", "labels", "annotations") if key in obj["metadata"]
+        }
+        copy = {"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": obj["spec"]}
+        restored.add(api.create(copy, namespace)["metadata"]["uid"])
+
+    with Operator(apiserver.kubeconfig(), {"watchNamespaces": [namespace]}):
+        again = Submitted(api, namespace, job(train.name))
+        again.start(3)
+        wait_for(lambda: len(again.children("services")) == 4)
+    assert {
+        obj["metadata"]["uid"] for plural in ("pods", "services") for obj in again.children(plural).values()
+    } == restored
+
+
+def test_a_replaced_job_waits_for_the_last_runs_pod(api, submit):
+    """Field case 61. No garbage collector runs here, so the test removes what the first run has left."""
+    first = submit(job(workers=0))
+    first.start(1)
+    api.delete("pytorchjobs", first.name, first.namespace)
+    for service in first.children("services").values():
+        api.delete("services", service["metadata"]["name"], first.namespace)
+    second = submit(job(workers=0))
+    assert second.wait_reason("NameTaken")["message"].startswith(
+        f"Waiting for the last run's pod {first.name}-master-0"
+    )
+    api.delete("pods", f"{first.name}-master-0", first.namespace)
+    second.wait_pods(1)
+    second.wait_reason(None)
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_refused_delete_is_the_diagnosis_while_it_lasts(
+    api, apiserver, namespace, proxy, start_operator, status
+):
+    """Field case 73."""
+    proxy.rule = lambda call: Fault(refuse=status) if call.verb == "delete" else None
+    start_operator(kubeconfig=apiserver.kubeconfig(url=proxy.url))
+    train = Submitted(api, namespace, job(workers=1))
+    train.start(2)
+    train.report("worker-0", kubelet.exited, 137)
+    assert "cannot be deleted" in train.wait_reason("WriteRefused")["message"]
+    proxy.rule = None
+    assert "diagnosis" not in train.start(2, attempt=1)

@@ -13,7 +13,7 @@ from tests.support.apiserver import ApiServer
 from tests.support.arbitrary import stored_jobs
 from tests.support.jobs import elastic_job, env_of, job, state_of
 from tests.support.operator import Operator
-from tests.support.upstream import upstream_crd, upstream_jobs
+from tests.support.other_projects import SOURCES
 from tests.support.waiting import wait_for
 
 GENERATIONS = {
@@ -46,9 +46,9 @@ def store_what_kubeflow_accepts(api, namespace):
     return stored
 
 
-@pytest.fixture(scope="module")
-def taken_over():
-    definition = upstream_crd()
+@pytest.fixture(scope="module", params=SOURCES)
+def taken_over(request):
+    definition = request.param.crd()
     with ApiServer() as server:
         server.install_crd(definition)
         api, namespace = server.api, server.new_namespace()
@@ -80,6 +80,7 @@ def taken_over():
         with Operator(server.kubeconfig()) as operator:
             operator.wait_ready()
             yield SimpleNamespace(
+                source=request.param,
                 server=server,
                 operator=operator,
                 jobs=jobs,
@@ -156,7 +157,7 @@ def test_any_stored_job_gets_pods_or_a_reason(taken_over):
 
 def test_every_kubeflow_example_gets_all_its_pods(taken_over):
     server = taken_over.server
-    for manifest in upstream_jobs().values():
+    for manifest in taken_over.source.jobs().values():
         manifest["metadata"].pop("namespace", None)
         manifest["spec"].get("runPolicy", {}).pop("suspend", None)
         train = Submitted(server.api, server.new_namespace(), manifest)

@@ -18,7 +18,7 @@ from pytorchjob_operator.policy.judge import stage as judge
 from pytorchjob_operator.policy.judge.findings import Restart
 from pytorchjob_operator.policy.observe.causes import CauseKind
 from pytorchjob_operator.policy.pod import Pod
-from pytorchjob_operator.policy.report import counts
+from pytorchjob_operator.policy.report import counts, events
 from pytorchjob_operator.runtime.watch.job_children import ChildIndex
 from tests.simulation.history import run_history
 from tests.simulation.oracle import Violation
@@ -115,7 +115,8 @@ def never_releases_workers(patch):
 
 
 def lets_any_rank_decide(patch):
-    patch.setattr(judge, "deciding_ranks", lambda group: group.finished)
+    for module in (judge, events):
+        patch.setattr(module, "deciding_ranks", lambda group: group.finished)
 
 
 def overlooks_a_loss_before_success(patch):

@@ -1,8 +1,8 @@
 """Kubeflow's own example jobs give the pods and Services that its operator would make."""
 
 from tests.support.jobs import env_of
+from tests.support.other_projects import StandIns, each_source
 from tests.support.rendering import rendered
-from tests.support.upstream import upstream_jobs
 
 ONLY_OURS = ("PYTORCHJOB_ATTEMPT", "PET_RDZV_ID", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "NODE_RANK")
 PREFIX = "training.kubeflow.org/"
@@ -68,9 +68,10 @@ def check_pod(manifest, role, index, pod, service):
     }
 
 
-def test_every_example_gives_the_pods_of_the_contract():
-    examples = upstream_jobs()
-    assert len(examples) >= 16
+@each_source
+def test_every_example_gives_the_pods_of_the_contract(source):
+    examples = source.jobs()
+    assert len(examples) >= (4 if source is StandIns else 16)
     for manifest in examples.values():
         pods, services = rendered(manifest), rendered(manifest, kind="Service")
         for role, replicas in manifest["spec"]["pytorchReplicaSpecs"].items():

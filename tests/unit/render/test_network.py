@@ -57,3 +57,10 @@ def test_under_host_network_every_pod_uses_cluster_dns_declares_the_port_and_wai
             {"name": "pytorchjob-port", "containerPort": 23456, "hostPort": 23456}
         ]
         assert spec["initContainers"][0]["name"] == "init-pytorch"
+
+
+def test_a_host_name_that_is_to_be_fully_qualified_gets_no_subdomain():
+    """Field case 58. With ours, it would have 66 characters."""
+    manifest = job("llama-finetune", workers=70, setHostnameAsFQDN=True)
+    assert "subdomain" not in rendered(manifest)["worker-69"]["spec"]
+    assert "worker-69" in rendered(manifest, kind="Service")

@@ -101,6 +101,13 @@ def test_it_goes_on_where_there_is_nothing_to_ask(tmp_path, resolver, address):
     assert run_script(tmp_path, resolver, f"printf {address} >address") == (set(), 1)
 
 
+def test_a_hold_outlasts_the_fallback_and_asks_nothing(tmp_path):
+    """Field case 51. Rank 0's name resolves all along."""
+    story = """[ "$1" = 1 ] || exit 1; echo 10.0.0.1 >answer; [ $n = 2 ] && echo hold >address
+    [ $n = 400 ] && echo 10.0.0.1 >address"""
+    assert run_script(tmp_path, "getent", story) == ({"train-master-0"}, 400)
+
+
 def test_with_the_operator_down_it_falls_back_on_a_name_that_the_job_does_not_use(tmp_path):
     # A sleep that knows no fractions, so that two minutes are 120 naps.
     story = '[ "$1" = 1 ] || exit 1; echo 10.0.0.1 >answer'

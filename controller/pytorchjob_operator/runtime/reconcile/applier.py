@@ -34,11 +34,11 @@ class Applier:
     # Of a create. A doubt is a server error, which may pass, or be as lasting as a refusal.
     refusal: Refusal | None = None
     doubt: Refusal | None = None
-    # The same, of a delete or a patch.
-    change_refusal: Refusal | None = None
-    change_doubt: Refusal | None = None
     error: ApiError | None = None
     _done: dict[tuple[str, Kind], list[str]] = field(default_factory=lambda: defaultdict(list))
+    # Of a delete or a patch.
+    change_refusal: Refusal | None = None
+    change_doubt: Refusal | None = None
 
     @property
     def _namespace(self) -> str:

@@ -1,0 +1,134 @@
+"""Records what a release stores for a job in each state: `python -m hack.release.record COMMIT >FILE`.
+
+That commit's operator and CRD run on a real API server, and this plays the kubelets.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.integration.jobs.submitted import Submitted
+from tests.support import kubelet
+from tests.support.apiserver import ApiServer
+from tests.support.jobs import elastic_job, job
+from tests.support.operator import Operator
+from tests.support.processes import ROOT
+from tests.support.waiting import wait_for
+
+NODES = ["node-a", "node-b"]
+LIMIT = {"backoffLimit": 3}
+KINDS = {"pods": "Pod", "services": "Service"}
+
+
+def crash(train, name="worker-0"):
+    restarts = train.status["restarts"]
+    train.report(name, kubelet.exited, 137)
+    train.wait_status(lambda status: status["restarts"] > restarts)
+
+
+def restarted_once(train):
+    train.start(2, nodes=NODES)
+    crash(train)
+    train.confirm_stopped("master-0")
+    train.start(2, attempt=1, nodes=NODES)
+
+
+def waiting(train):
+    train.wait_pods(2)
+    train.report("master-0", kubelet.unschedulable, "0/2 nodes are available: 2 Insufficient cpu.")
+    train.wait_reason("Unschedulable")
+
+
+def edited(train):
+    restarted_once(train)
+    train.edit({"spec": {"pytorchReplicaSpecs": {"Worker": {"replicas": 0}}}})
+    train.wait_event("EditDeferred")
+
+
+def between_attempts(train):
+    restarted_once(train)
+    crash(train)
+    wait_for(lambda: "deletionTimestamp" in train.pod("master-0")["metadata"])
+
+
+def restarted_in_place(train):
+    train.start(1, nodes=NODES)
+    train.report("master-0", kubelet.running, 2)
+    train.wait_status(lambda status: status["restarts"] == 2)
+
+
+def replacing_a_worker(train):
+    train.start(3)
+    for restarts in (1, 2):
+        train.wait_pods(3)
+        train.wait_status(lambda status: status["attempt"]["placed"] == "0-2")
+        train.api.delete("pods", f"{train.name}-worker-2", train.namespace)
+        train.wait_status(lambda status, restarts=restarts: status["restarts"] == restarts)
+
+
+def suspended(train):
+    restarted_once(train)
+    train.edit({"spec": {"runPolicy": {"suspend": True}}})
+    for name in ("master-0", "worker-0"):
+        train.confirm_stopped(name)
+    wait_for(lambda: not train.children("services"))
+
+
+def succeeded(train):
+    restarted_once(train)
+    for name in ("worker-0", "master-0"):
+        train.report(name, kubelet.exited)
+    train.wait_state("Succeeded")
+
+
+def failed(train):
+    train.start(2, nodes=NODES)
+    train.report("worker-0", kubelet.exited, 1, "KeyError: 'lr'")
+    wait_for(lambda: "activeDeadlineSeconds" in train.pod("master-0")["spec"])
+
+
+PAIR = job(workers=1, run_policy=LIMIT)
+STATES = {
+    "waiting": (PAIR, waiting),
+    "running": (PAIR, restarted_once),
+    "running with an edit deferred": (PAIR, edited),
+    "restarted in place": (job(workers=0, run_policy=LIMIT), restarted_in_place),
+    "replacing an elastic worker": (elastic_job(run_policy=LIMIT), replacing_a_worker),
+    "between attempts": (PAIR, between_attempts),
+    "suspended": (PAIR, suspended),
+    "succeeded": (PAIR, succeeded),
+    "failed": (job(workers=1, policy="Never"), failed),
+}
+
+
+def snapshot(train):
+    children = [
+        obj | {"kind": kind} for plural, kind in KINDS.items() for obj in train.children(plural).values()
+    ]
+    objects = [train.get(), *children]
+    for obj in objects:
+        obj["metadata"].pop("managedFields", None)
+    return {"time": time.time(), "objects": objects}
+
+
+def main(commit):
+    with tempfile.TemporaryDirectory() as folder, ApiServer() as server:
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, capture_output=True).stdout
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        server.install_crd(Path(folder, "chart/files/pytorchjobs.yaml"))
+        with Operator(server.kubeconfig(), env={"PYTHONPATH": f"{folder}/controller"}) as operator:
+            operator.wait_ready()
+            states = {}
+            for state, (manifest, bring_about) in STATES.items():
+                train = Submitted(server.api, server.new_namespace(), manifest)
+                bring_about(train)
+                states[state] = snapshot(train)
+    rows = (f" {json.dumps(state)}: {json.dumps(stored)}" for state, stored in states.items())
+    print("{\n" + ",\n".join(rows) + "\n}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
