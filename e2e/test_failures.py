@@ -27,11 +27,14 @@ def test_the_masters_own_error_is_blamed_and_not_the_workers_lookup(namespace):
         assert "host not found" not in message
 
 
-@pytest.mark.parametrize("workers", [1, 0], ids=["group", "in place"])
-def test_the_error_behind_torchruns_report_reaches_the_status(namespace, workers):
+@pytest.mark.parametrize(("workers", "processes"), [(1, "2"), (0, "1")], ids=["group", "in place"])
+def test_the_error_behind_torchruns_report_reaches_the_status(namespace, workers, processes):
+    """Field case 63."""
     namespace.prepare_training()
     spec = training_pod("torchrun", "/code/bad_batch.py")
-    manifest = manifests.job(spec, spec, workers=workers, nprocPerNode="1", runPolicy={"backoffLimit": 0})
+    manifest = manifests.job(
+        spec, spec, workers=workers, nprocPerNode=processes, runPolicy={"backoffLimit": 0}
+    )
     job = namespace.submit(manifest)
 
     diagnosis = job.wait_until("Failed")["diagnosis"]

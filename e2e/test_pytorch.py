@@ -40,3 +40,14 @@ def test_dataloader_workers_have_the_shared_memory_they_need(namespace):
     default.wait_until("Succeeded")
     assert default.log("master-0").count("loaded 100000000 bytes") == 2
     assert "/dev/shm" in without.wait_until("Failed")["diagnosis"]["message"]
+
+
+def test_lightning_under_plain_python_joins_both_pods(namespace):
+    """Field case 56."""
+    namespace.prepare_training()
+    spec = training_pod("python", "/code/fit.py")
+    job = namespace.submit(manifests.job(spec, spec, policy="Never", options={"success-policy": "AllRanks"}))
+
+    job.wait_until("Succeeded")
+    assert "rank 0 of 2 is done" in job.log("master-0")
+    assert "rank 1 of 2 is done" in job.log("worker-0")

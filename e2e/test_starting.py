@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.support import manifests
+from e2e.support.cluster import wait_for
 from e2e.support.manifests import HOLD, NO_SHELL, RESTRICTED, pod, restricted, shell
 
 ALL_RANKS = {"success-policy": "AllRanks"}
@@ -52,3 +53,30 @@ def test_a_job_that_complies_runs_in_a_restricted_namespace(namespace):
     assert job.container("worker-0", "init-pytorch")["state"]["terminated"]["exitCode"] == 0
     job.release("master-0")
     job.wait_until("Succeeded")
+
+
+def test_workers_wait_while_only_the_master_downloads(namespace):
+    """Field case 51."""
+    master = pod(shell(HOLD), initContainers=[shell(HOLD, name="download")])
+    job = namespace.submit(manifests.job(master, pod(shell(f"echo started; {HOLD}")), policy="Never"))
+    job.wait_for_line("worker-0", "Waiting for job-master-0", container="init-pytorch")
+    wait_for(lambda: job.pods()["master-0"]["status"].get("podIP"))
+    wait_for(lambda: "running" in job.container("master-0", "download").get("state", {}))
+    assert job.pods()["worker-0"]["metadata"]["annotations"]["pytorchjob-operator/rank0-address"] == "hold"
+
+    job.release("master-0", "download")
+    job.wait_until("Running")
+    began = {name: job.container(name)["state"]["running"]["startedAt"] for name in job.pods()}
+    assert began["worker-0"] >= began["master-0"]
+
+
+def test_an_elastic_job_that_is_scaled_past_its_maximum_gets_no_more_pods(namespace):
+    """Field case 50."""
+    elastic = {"minReplicas": 1, "maxReplicas": 2, "maxRestarts": 3}
+    job = namespace.submit(manifests.job(None, pod(shell(HOLD)), elasticPolicy=elastic))
+    job.wait_until("Running")
+
+    namespace.kubectl("scale", "pytorchjob", job.name, "--replicas=4")
+    wait_for(lambda: job.status()["ready"] == "2/2")
+    assert sorted(job.pods()) == ["worker-0", "worker-1"]
+    assert (job.state(), "--replicas 2" in job.status()["diagnosis"]["message"]) == ("Running", True)

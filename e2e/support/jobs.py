@@ -11,6 +11,7 @@ from tests.support.processes import ROOT
 
 TRAIN = ROOT / "examples/train.py"
 WORKLOADS = ROOT / "e2e/workloads"
+SCRIPTS = ("load_data.py", "bad_batch.py", "odd_rank.py", "fit.py")
 
 
 class Namespace:
@@ -47,7 +48,7 @@ class Namespace:
 
     def prepare_training(self, *, paced=False):
         """What the examples ask for first. Paced, train.py lingers mid-run: see workloads/paced.py."""
-        files = {"train.py": TRAIN} | {name: WORKLOADS / name for name in ("load_data.py", "bad_batch.py")}
+        files = {"train.py": TRAIN} | {name: WORKLOADS / name for name in SCRIPTS}
         if paced:
             files |= {"train.py": WORKLOADS / "paced.py", "example.py": TRAIN}
         self.create("ConfigMap", "train", data={name: path.read_text() for name, path in files.items()})
@@ -116,11 +117,16 @@ class Job:
         statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
         return next((container for container in statuses if container["name"] == name), {})
 
+    def first_failure(self):
+        return wait_for(lambda: self.status().get("failures"), f"job {self.name} to have a failure")[0]
+
     def log(self, pod, container="pytorch"):
         return self.namespace.log(f"{self.name}-{pod}", container)
 
-    def wait_for_line(self, pod, pattern):
-        return wait_for(lambda: re.search(pattern, self.log(pod)), f"{self.name}-{pod} to log {pattern!r}")
+    def wait_for_line(self, pod, pattern, container="pytorch"):
+        return wait_for(
+            lambda: re.search(pattern, self.log(pod, container)), f"{self.name}-{pod} to log {pattern!r}"
+        )
 
     def execute(self, pod, script, container="pytorch"):
         """The script may end the container, and so the connection: check its effect, not its exit code."""

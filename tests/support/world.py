@@ -149,7 +149,9 @@ class World(Store):
 
     def fail_probe(self, name, probe="liveness"):
         """The kubelet's event. The container's end is another report."""
-        kills = self.facts.get("probe_kills", {}) | {self.uids[name]: ProbeKill("pytorch", probe, self.now)}
+        kills = self.facts.get("probe_kills", {}) | {
+            self.uids[name]: ProbeKill("pytorch", probe, int(self.now))
+        }
         self.facts["probe_kills"] = kills
         return self
 

@@ -54,14 +54,15 @@ def can_go_on_without(group: Group, losses: Sequence[Lost]) -> bool:
     rules, shape = group.rules, group.attempt.shape
     if any(rules.restart_policy(x.role) is RestartPolicy.NEVER and not x.new_crashes for x in losses):
         return False
+    needs_all = group.node_range is not None and group.job.options.success_policy == "AllRanks"
+    if needs_all and group.finished and not all(loss.new_crashes for loss in losses):
+        # The rendezvous has closed, so no new pod could do the lost rank's part.
+        return False
     if not rules.restarts_as_group:
         return shape.size > 1 or all(loss.new_crashes for loss in losses)
     if group.node_range is None or any(map(_closes_rendezvous, losses)):
         return False
     if min(loss.rank for loss in losses) < shape.masters + rules.hosts_rendezvous:
-        return False
-    if group.finished and group.job.options.success_policy == "AllRanks":
-        # The rendezvous has closed, so no new pod could do the lost rank's part.
         return False
     starting = 0 if has_run(group) else sum(isinstance(state, Starting) for state in group.ranks)
     return group.ranks_up + starting >= group.ranks_needed

@@ -45,7 +45,9 @@ def pod_state(rank: int, pod: Pod, context: PodContext, *, is_gone: bool = False
     has_finished = pod.exited_cleanly and not kill and not pod.training.waiting
     if has_finished and pod.role not in context.never_finish:
         return FINISHED
-    if loss := _own_failure(rank, pod, context, kill):
+    # Our wait container's failure is no fault of the job's, and there is no pod left to try it again.
+    is_excused = is_gone and pod.wait is not None and pod.failed_init is None
+    if not is_excused and (loss := _own_failure(rank, pod, context, kill)):
         return loss
     has_ended = pod.phase == "Failed" or (not pod.is_live and not pod.ended_by_itself)
     if is_gone or pod.deleted_at is not None or has_ended:

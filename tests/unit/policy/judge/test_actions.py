@@ -100,6 +100,11 @@ def test_a_missing_shell_turns_the_wait_off_in_any_runtimes_words(said):
     assert "initContainers" not in world.pods["worker-0"]["spec"]
 
 
+def test_a_pod_that_is_deleted_as_its_wait_container_fails_is_not_counted():
+    world = World(job()).report("worker-0", kubelet.init_failed, 128, NO_DEVICE, "StartError")
+    assert world.delete_pod("worker-0").settle().counts == (1, 0)
+
+
 RESTART_ON_42 = [{"action": "Restart", "exitCodes": {"operator": "In", "values": [42]}}]
 
 

@@ -24,9 +24,10 @@ def test_a_rank_that_went_while_the_operator_was_down_blocks_success(scope):
     assert world.confirm_stopped().status["attempt"]["number"] == 1
 
 
-def test_an_unfinished_elastic_rank_that_is_force_deleted_blocks_all_ranks():
+@pytest.mark.parametrize("scope", ["Group", "Pod"])
+def test_an_unfinished_elastic_rank_that_is_force_deleted_blocks_all_ranks(scope):
     """Field case 41."""
-    world = World(elastic_job(options=ALL_RANKS)).start()
+    world = World(elastic_job(options=ALL_RANKS | {"restart-scope": scope})).start()
     world.report("worker-0", kubelet.exited).report("worker-1", kubelet.exited).settle()
     assert world.delete_pod("worker-2", 0).settle().wait(10).state == "Restarting"
 
