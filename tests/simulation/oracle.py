@@ -4,8 +4,6 @@ It follows docs/failures.md and docs/lifecycle.md, and uses no code of `policy/`
 held to evidence that it has not been shown, or that has been destroyed. There, several answers are right.
 """
 
-from dataclasses import replace
-
 from tests.simulation.truth import Fate
 
 FATAL_CODE, RETRY_CODE = 78, 42
@@ -83,9 +81,7 @@ class Oracle:
         happened = self._of(failure["attempt"])
         own = [each for each in happened if each.name == name and not each.is_judged]
         if reason == "Hung" or (reason == "Exited" and not any(self._policy(x) == "Always" for x in own)):
-            witnesses = [each for each in happened if each.fate is Fate.LOST_A_PEER]
-            # The policy is that of the rank that is named.
-            return [replace(each, name=name) for each in witnesses]
+            return _only(happened, Fate.LOST_A_PEER)
         if reason in _DISRUPTIONS and not failure["counted"] and (found := _only(own, Fate.DISRUPTED)):
             return found + [each for each in own if each.fate is Fate.CRASHED and not each.had_started]
         return [each for each in own if each.fate is not Fate.FINISHED or self._policy(each) == "Always"]

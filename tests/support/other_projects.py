@@ -82,8 +82,6 @@ def _lax_job_crd():
 
 def _drop_checks(schema):
     """The key of a list's entries must stay required."""
-    keys = schema.get("x-kubernetes-list-map-keys")
-    required = schema.get("items", {}).get("required")
     for check in _OUR_CHECKS:
         schema.pop(check, None)
     for inner in (
@@ -93,8 +91,10 @@ def _drop_checks(schema):
     ):
         if isinstance(inner, dict):
             _drop_checks(inner)
-    if keys and required:
-        schema["items"]["required"] = required
+    if keys := schema.get("x-kubernetes-list-map-keys"):
+        schema["items"]["required"] = [
+            key for key in keys if "default" not in schema["items"]["properties"][key]
+        ]
 
 
 def _pod_group_crd(group, version):

@@ -121,7 +121,8 @@ def test_rights_follow_the_values(helm, default, everything):
         return {(resource, group) for resource, _, group in operator_rights(manifest)}
 
     usual = resources(default)
-    assert resources(everything) - usual == {("pods/log", ""), ("podgroups", "scheduling.volcano.sh")}
+    assert resources(everything) - usual == {("podgroups", "scheduling.volcano.sh")}
+    assert usual - resources(helm.render("rbac: {readLogs: false}")) == {("pods/log", ""), ("configmaps", "")}
     assert resources(helm.render("gangScheduler: other")) - usual == {("podgroups", "scheduling.x-k8s.io")}
     assert usual - resources(helm.render("rbac: {readNodes: false}")) == {("nodes", "")}
     assert usual - resources(helm.render("watchNamespaces: [a]")) == {("nodes", "")}

@@ -45,7 +45,10 @@ def test_the_crd_applies_client_side(apiserver, api):
 def test_a_job_at_the_edge_is_accepted(api, namespace, case):
     stored = api.create(VALID[case], namespace, fieldValidation="Strict")
 
-    assert stored["spec"]["pytorchReplicaSpecs"] == VALID[case]["spec"]["pytorchReplicaSpecs"]
+    given = VALID[case]["spec"]["pytorchReplicaSpecs"]
+    assert stored["spec"]["pytorchReplicaSpecs"] == {
+        key: {"replicas": 1} | spec for key, spec in given.items()
+    }
 
 
 def test_run_policy_is_always_present(api, namespace):

@@ -19,6 +19,7 @@ async def follow_logs(connection: Connection, tracker: Tracker, request: LogRequ
     async with tracker.running(with_pods=True):
         try:
             while True:
+                is_over = await tracker.has_seen_the_end()
                 if said != (news := _news(tracker)):
                     note(said := news)
                 selected = request.select(tracker.view, tracker.pods.values())
@@ -31,7 +32,7 @@ async def follow_logs(connection: Connection, tracker: Tracker, request: LogRequ
                     if pod.uid not in followers:
                         followers[pod.uid] = Follower(connection, tracker, request, rank, pod, is_first_look)
                 followers = {uid: follower for uid, follower in followers.items() if follower.is_needed()}
-                if tracker.is_over and all(follower.task.done() for follower in followers.values()):
+                if is_over and all(follower.task.done() for follower in followers.values()):
                     return
                 is_first_look = False
                 await tracker.next_change(_TICK_SECONDS)

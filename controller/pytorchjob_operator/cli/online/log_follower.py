@@ -55,7 +55,7 @@ class Follower:
     async def _follow(self) -> None:
         read_to_end = None
         while pod := self._current():
-            run, was_over = pod.runs.get(self.request.container(pod)), self.tracker.is_over
+            run, was_over = pod.runs.get(self.request.container(pod)), self.tracker.has_last_pods
             if run is None or run == read_to_end:
                 if was_over:
                     return

@@ -30,6 +30,8 @@ class Tracker:
 
     def __init__(self, connection: Connection, view: JobView) -> None:
         self.view = view
+        self.has_last_pods = False
+        self._connection = connection
         self._change = asyncio.Event()
         self._key = f"{connection.namespace}/{view.job.name}"
         self._jobs: Informer[JobView] = Informer(
@@ -69,6 +71,15 @@ class Tracker:
     @property
     def is_over(self) -> bool:
         return self.is_deleted or self.view.status.conditions.verdict is not None
+
+    async def has_seen_the_end(self) -> bool:
+        """Whether the job is over, and the watch of its pods, which may lag, has caught up."""
+        if self.is_over and not self.has_last_pods:
+            with suppress(ApiError):
+                listed = await list_pods(self._connection, self.view)
+                cached = {pod.uid: pod.runs for pod in self.pods.values()}
+                self.has_last_pods = all(cached.get(pod.uid) == pod.runs for pod in listed)
+        return self.has_last_pods
 
     async def next_change(self, at_most: float = _TICK_SECONDS) -> None:
         with suppress(TimeoutError):

@@ -9,7 +9,6 @@ from pytorchjob_operator.api.conditions import State
 from pytorchjob_operator.api.names import DEFAULT_PORT
 from pytorchjob_operator.policy.advance.changes import Change
 from pytorchjob_operator.policy.advance.draft import Draft
-from pytorchjob_operator.policy.judge.actions import has_run
 from pytorchjob_operator.policy.judge.findings import StallUnknown
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.render.additions import Addition, refused_addition
@@ -81,7 +80,7 @@ def note_ranks(draft: Draft, group: Group) -> None:
         known = {pod.short_uid for pod in (*observed.pods, *observed.departed)}
         attempt.retired = attempt.retired & known
         attempt.crashes = {key: n for key, n in attempt.crashes.items() if key.partition("/")[0] in known}
-    if attempt.running_at is None and has_run(group):
+    if attempt.running_at is None and group.has_run:
         attempt.running_at = draft.now
 
 

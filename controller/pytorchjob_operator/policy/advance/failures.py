@@ -44,16 +44,25 @@ def await_reports(draft: Draft, root: Lost) -> None:
 
 
 def _count(draft: Draft, group: Group, restart: Restart) -> None:
-    loss, attempt = restart.loss, draft.attempt
+    loss = restart.loss
     draft.status.restarts += loss.restarts
-    record_failure(draft, group, loss, counted=restart.counted)
     if restart.counted:
         draft.status.counted_restarts += loss.restarts
-        error = digest(
-            [str(loss.reason), loss.exit_code, _VARYING.sub("0", loss.log.error if loss.log else "")]
-        )
-        attempt.error_repeats = loss.restarts + (attempt.error_repeats if error == attempt.last_error else 0)
-        attempt.last_error = error
+        _note_repeats(draft, loss)
+    record_failure(draft, group, loss, counted=restart.counted)
+
+
+def _note_repeats(draft: Draft, loss: Lost) -> None:
+    """Failures with no text are alike only if they come in close succession."""
+    attempt, failures = draft.attempt, draft.status.failures
+    text = _VARYING.sub("0", loss.log.error if loss.log else "")
+    error = digest([str(loss.reason), loss.exit_code, text])
+    is_soon = bool(failures) and draft.now - failures[-1].time < backoff.STABLE_SECONDS
+    is_repeat = error == attempt.last_error and (text or is_soon)
+    attempt.last_error, attempt.error_repeats = (
+        error,
+        loss.restarts + (attempt.error_repeats if is_repeat else 0),
+    )
 
 
 def _enter_restarting(draft: Draft) -> None:

@@ -24,6 +24,9 @@ def with_root_log_saved(group: Group, writes: Writes) -> Writes:
     if answer is None:
         deletes = tuple(d for d in writes.deletes if d.kind is not Kind.POD or d.uid != pod.uid)
         return combined(replace(writes, deletes=deletes), Writes(requests=(request,)))
+    if pod.deleted_at is not None and answer.text == request.tail:
+        # It may be gone already, and what was saved while it was there says more.
+        return combined(writes, Writes(requests=(request,)))
     rank = group.attempt.shape.rank(pod.role, pod.index) or 0
     save = SaveLogRequest(
         request, group.status.restarts, previous_log(group.job, rank, pod.name, pod.attempt, answer.text)

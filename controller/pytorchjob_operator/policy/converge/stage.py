@@ -25,7 +25,9 @@ def _writes(group: Group) -> Writes:
         return combined(remove_stale_pods(group), remove_children(children))
     parts = [remove_stale_pods(group), release_waiting(group)]
     is_ending = attempt.finish_seen_at is not None or attempt.succeeded_at is not None
-    if not is_ending and not group.blocking_problems:
+    # An edit waits while a loss is judged, and until then its pods might not fit the attempt.
+    awaits_edit = attempt.first_failure_at is not None and group.job.digest != attempt.spec_digest
+    if not (is_ending or awaits_edit or group.blocking_problems):
         job = group.job_as_run
         parts += [update_children(group, job), create_missing(group, job)]
     return combined(*parts)

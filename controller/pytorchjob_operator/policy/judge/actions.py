@@ -12,11 +12,12 @@ FailureAction = Restart | Fail
 
 
 def action_for(group: Group, root: Lost, counted_restarts: int) -> FailureAction:
-    job, policy = group.job, group.rules.restart_policy(root.role)
-    code = (root.witness or root).exit_code
+    # A rank that has not failed is only a suspect, so the one that has failed sets the price.
+    job, failed = group.job, root.witness or root
+    policy, code = group.rules.restart_policy(failed.role), failed.exit_code
     is_disruption = root.kind is CauseKind.DISRUPTION
     # A container that the kubelet restarts has a restartPolicy of its own that allows it.
-    may_restart = root.new_crashes > 0 or (is_disruption and not has_run(group))
+    may_restart = root.new_crashes > 0 or (is_disruption and not group.has_run)
     if policy is RestartPolicy.NEVER and not may_restart:
         return Fail(FailureRule.NEVER, root)
     if code in job.options.fatal_exit_codes:
@@ -29,12 +30,3 @@ def action_for(group: Group, root: Lost, counted_restarts: int) -> FailureAction
     if job.backoff_limit is not None and counted_restarts + root.restarts > job.backoff_limit:
         return Fail(FailureRule.BACKOFF_LIMIT, root)
     return Restart(root, counted=True)
-
-
-def has_run(group: Group) -> bool:
-    """Whether enough ranks of this attempt have started for it to be Running."""
-    if group.attempt.running_at is not None:
-        return True
-    pods = (*group.current_pods.items(), *group.deleted_pods.items())
-    started = group.finished.union(rank for rank, pod in pods if pod.training.has_started)
-    return len(started) >= group.ranks_needed

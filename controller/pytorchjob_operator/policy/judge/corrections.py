@@ -15,7 +15,7 @@ from pytorchjob_operator.policy.observe.pod_state import exit_loss
 from pytorchjob_operator.policy.observe.rank_state import Lost
 from pytorchjob_operator.policy.pod import Pod
 
-_EXCEPTION = re.compile(r"(Error|Exception)\b")
+_EXCEPTION = re.compile(r"\w(Error|Exception):")
 # The operator has sent these pods SIGTERM, so such errors are only their answer.
 _ANSWER_TO_SIGTERM = re.compile(r"signal|SIGTERM|Terminated|KeyboardInterrupt|SystemExit", re.IGNORECASE)
 
@@ -56,9 +56,5 @@ def _failed_before_sigterm(loss: Lost) -> bool:
     log = loss.log
     if loss.kind is CauseKind.OUT_OF_MEMORY or (log and log.signal):
         return True
-    return (
-        loss.kind.is_own_failure
-        and log is not None
-        and bool(_EXCEPTION.search(log.error))
-        and not _ANSWER_TO_SIGTERM.search(log.error)
-    )
+    error = log.error if log and loss.kind is CauseKind.OWN_ERROR else ""
+    return bool(_EXCEPTION.search(error)) and not _ANSWER_TO_SIGTERM.search(error)

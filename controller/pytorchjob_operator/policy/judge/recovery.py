@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pytorchjob_operator.api.job import RestartPolicy
 from pytorchjob_operator.api.reasons import Reason
-from pytorchjob_operator.policy.judge.actions import action_for, has_run
+from pytorchjob_operator.policy.judge.actions import action_for
 from pytorchjob_operator.policy.judge.findings import (
     Fail,
     FailureRule,
@@ -64,7 +64,7 @@ def can_go_on_without(group: Group, losses: Sequence[Lost]) -> bool:
         return False
     if min(loss.rank for loss in losses) < shape.masters + rules.hosts_rendezvous:
         return False
-    starting = 0 if has_run(group) else sum(isinstance(state, Starting) for state in group.ranks)
+    starting = 0 if group.has_run else sum(isinstance(state, Starting) for state in group.ranks)
     return group.ranks_up + starting >= group.ranks_needed
 
 

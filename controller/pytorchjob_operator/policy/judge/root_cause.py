@@ -16,6 +16,8 @@ from pytorchjob_operator.policy.observe.rank_state import Lost
 AFTERMATH_SECONDS = 30
 # An exit is stamped by its node, a deletion by the API server, and both only to the second.
 CLOCK_SKEW_SECONDS = 2
+# abort() in a container's first process ends in SIGSEGV, since the kernel drops its SIGABRT.
+_ABORT_EXITS = (134, 139)
 
 
 def likeliest_root(group: Group, losses: Sequence[Lost]) -> Lost:
@@ -37,12 +39,15 @@ def _possible_causes(group: Group, losses: Sequence[Lost]) -> list[Lost]:
 
     own_kinds = [kind for kind in CauseKind if kind.is_own_failure]
     last_disruption = first(*own_kinds, CauseKind.UNCLEAR) + CLOCK_SKEW_SECONDS
-    last_exit = min(first(*own_kinds) + AFTERMATH_SECONDS, first(CauseKind.LISTED_CODE))
+    listed_at = first(CauseKind.LISTED_CODE)
+    last_exit = min(first(*own_kinds) + AFTERMATH_SECONDS, listed_at)
     seen_first = failure_seen_first(group)
     if seen_first and seen_first.kind.is_own_failure:
         last_exit = min(last_exit, seen_first.order[0])
 
     def is_possible(loss: Lost) -> bool:
+        if loss.kind is CauseKind.SIGNAL and loss.exit_code in _ABORT_EXITS and loss.time == listed_at:
+            return False
         if loss.kind is not CauseKind.DISRUPTION:
             return loss.time is None or loss.time <= last_exit
         return not (seen_first and loss.is_deletion) and (loss.time is None or loss.time <= last_disruption)

@@ -25,7 +25,7 @@ def judge(group: Group) -> Judgement:
 
     deciders = deciding_ranks(group)
     if deciders and not follows_a_loss(group, deciders):
-        return judge_success(group, deciders)
+        return judge_success(group)
     if _needs_a_pod_from_a_bad_spec(group):
         return Judgement(Fail(FailureRule.INVALID_SPEC))
     if group.job.suspend or conditions.holds(State.SUSPENDED):

@@ -6,13 +6,11 @@ from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.policy.judge.findings import Judgement, RestartGroup, Succeed, SuccessPending
 from pytorchjob_operator.policy.judge.logs import is_unread, logs_to_read, requests_for
 from pytorchjob_operator.policy.judge.recovery import can_go_on_without
-from pytorchjob_operator.policy.judge.root_cause import failure_seen_first
+from pytorchjob_operator.policy.judge.root_cause import AFTERMATH_SECONDS, failure_seen_first
 from pytorchjob_operator.policy.observe.causes import CauseKind
 from pytorchjob_operator.policy.observe.disruptions import node_loss
 from pytorchjob_operator.policy.observe.group import Group
-from pytorchjob_operator.policy.observe.nodes import node_lost_at
 from pytorchjob_operator.policy.observe.rank_state import Lost
-from pytorchjob_operator.policy.timers import earliest
 
 # For the kubelets of the other ranks to report an end, and for any kubelet to say that it forced one.
 SUCCESS_SETTLE_SECONDS = 5
@@ -23,7 +21,13 @@ def follows_a_loss(group: Group, deciders: frozenset[int]) -> bool:
     if group.attempt.succeeded_at is not None:
         return False
     finished_at, seen_first = _finished_at(group, deciders), failure_seen_first(group)
-    earlier = [loss for loss in group.losses if loss is seen_first or _came_first(loss, finished_at)]
+    # A rank on a node that has gone dark may still run. Time will tell.
+    cut_off = (
+        node_loss(rank, pod, group.observed)
+        for rank, pod in group.current_pods.items()
+        if rank in group.training and pod.node in group.observed.down_nodes
+    )
+    earlier = [x for x in (*group.losses, *cut_off) if x is seen_first or _came_first(group, x, finished_at)]
     # A rank that exits 0 under Always has finished, and only waits to run again.
     earlier = [loss for loss in earlier if loss.reason is not Reason.EXITED]
     if group.node_range is not None:
@@ -39,52 +43,50 @@ def _finished_at(group: Group, deciders: frozenset[int]) -> float:
     )
 
 
-def _came_first(loss: Lost, finished_at: float) -> bool:
-    """A rank that only lost a peer, or says nothing, may have failed because the deciding rank left."""
-    if loss.time is None:
-        return True
+def _came_first(group: Group, loss: Lost, finished_at: float) -> bool:
+    """A rank that only lost a peer, or says nothing, may have failed because the deciding rank had left."""
     if loss.kind is CauseKind.PEER_FAILURE:
-        return loss.time < finished_at - SUCCESS_SETTLE_SECONDS
+        return False
+    if loss.time is None:
+        # A deletion that was watched as it happened has its place in the order of what was seen.
+        return not (loss.is_deletion and loss.pod and group.attempt.finish_seen_at)
     return loss.time <= finished_at if loss.kind.names_a_cause else loss.time < finished_at
 
 
-def judge_success(group: Group, deciders: frozenset[int]) -> Judgement:
-    attempt = group.attempt
-    if attempt.succeeded_at is not None:
+def judge_success(group: Group) -> Judgement:
+    if group.attempt.succeeded_at is not None:
         return judge_after_success(group)
     if _finished_without_a_disrupted_rank(group):
         return Judgement(RestartGroup(None))
     read = logs_to_read(group, group.losses)
-    settled_at = earliest(_reports_due(group, deciders), after=group.now)
-    if settled_at is not None or any(map(is_unread, read)):
+    settled_at = (group.attempt.finish_seen_at or group.now) + SUCCESS_SETTLE_SECONDS
+    if group.now < settled_at and _awaits_a_report(group):
         return Judgement(SuccessPending(), settled_at, requests_for(read))
+    if any(map(is_unread, read)):
+        return Judgement(SuccessPending(), requests=requests_for(read))
     return Judgement(Succeed(_first_failure(group.losses)), requests=requests_for(read))
 
 
 def _finished_without_a_disrupted_rank(group: Group) -> bool:
-    """With restart-scope Pod: the rank is being replaced alone, and the others have not waited for it."""
-    attempt = group.attempt
-    if group.node_range is not None:
+    """The rank is being replaced alone, and the others have not waited for it."""
+    if group.node_range is None:
+        since = -math.inf
+    elif group.job.options.success_policy == "AllRanks":
+        # Later than this, an elastic job has gone on training without it.
+        since = group.now - AFTERMATH_SECONDS
+    else:
         return False
-    awaited = {group.pod_name(rank) for rank in attempt.replacing - group.training - group.finished}
-    return any(
-        failure.cause.pod in awaited and not failure.counted and failure.exit_code is None
-        for failure in group.status.failures
+    awaited = {group.pod_name(rank) for rank in group.attempt.replacing - group.training - group.finished}
+    disruptions = (f for f in group.status.failures if not f.counted and f.exit_code is None)
+    return any(failure.cause.pod in awaited and failure.time >= since for failure in disruptions)
+
+
+def _awaits_a_report(group: Group) -> bool:
+    """Of a rank that still runs, or of a kubelet that may have forced an exit."""
+    return bool(group.training) or any(
+        pod.may_be_shutting_down or (rank in group.finished and pod.training.is_probed)
+        for rank, pod in group.current_pods.items()
     )
-
-
-def _reports_due(group: Group, deciders: frozenset[int]) -> list[float]:
-    """The times by which each report that could undo the success will have come."""
-    settled_at = (group.attempt.finish_seen_at or group.now) + SUCCESS_SETTLE_SECONDS
-    finished_at, due = _finished_at(group, deciders), []
-    for rank, pod in group.current_pods.items():
-        is_probed = rank in group.finished and pod.training.is_probed
-        if rank in group.training or pod.may_be_shutting_down or is_probed:
-            due.append(settled_at)
-        is_cut_off = rank in group.training and pod.node in group.observed.down_nodes
-        if is_cut_off and _came_first(node_loss(rank, pod, group.observed), finished_at):
-            due.append(node_lost_at(group.job, group.observed, pod))
-    return due
 
 
 def judge_after_success(group: Group) -> Judgement:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from pytorchjob_operator.api.reasons import Reason
-from pytorchjob_operator.policy.judge.actions import has_run
 from pytorchjob_operator.policy.judge.findings import Healthy, Judgement, StallUnknown
 from pytorchjob_operator.policy.judge.recovery import end_attempt
 from pytorchjob_operator.policy.observe.causes import CauseKind
@@ -15,7 +14,7 @@ UNREADABLE_LOG_RETRY_SECONDS = 30
 
 
 def judge_timeouts(group: Group) -> Judgement:
-    return _stall(group) if has_run(group) else _late_start(group)
+    return _stall(group) if group.has_run else _late_start(group)
 
 
 def _time_out(group: Group, reason: Reason, rank: int | None) -> Judgement:

@@ -9,20 +9,24 @@ from pytorchjob_operator.policy.observe.group import Group
 # A shell's codes for a program that it cannot run or find.
 _MISSING_PROGRAM_CODES = (126, 127)
 _CANNOT_CREATE = ("CreateContainerError", "CreateContainerConfigError", "RunContainerError")
-# runc's and crun's words for a missing shell, and the kubelet's for an image that would run as root.
-_IMAGE_FAULT = re.compile(r"""(exec:?|executable file) ["`]?(/\S*/)?sh\b|runAsNonRoot""")
+# A runtime names the shell that it cannot run, and the kubelet the rule against an image that runs as root.
+_IMAGE_FAULT = re.compile(r"""["`'/ ]sh\b|runAsNonRoot""")
+# After any other fault. The training container then shows whether the fault is the job's too.
+MOST_RETRIES = 3
 
 
 def failed_waits(group: Group) -> RemakePods | None:
-    """An image that cannot run it loses the wait. After any other fault it gets one more try."""
+    """An image that cannot run it loses the wait. After any other fault the wait is tried again."""
     without_wait, with_wait = [], []
     for rank, pod in group.current_pods.items():
         wait = pod.wait
         if wait is None or not (wait.exit or wait.obstacle) or pod.is_being_removed:
             continue
-        if _image_cannot_run(wait):
+        backoff = group.attempt.rank_backoffs.get(rank)
+        retries = wait.restarts + (backoff.level if backoff else 0)
+        if _image_cannot_run(wait) or (wait.exit and retries >= MOST_RETRIES):
             without_wait.append(rank)
-        elif wait.exit and not pod.restarts_in_place and rank not in group.attempt.rank_backoffs:
+        elif wait.exit and not pod.restarts_in_place:
             with_wait.append(rank)
     return RemakePods(tuple(without_wait), tuple(with_wait)) if without_wait or with_wait else None
 

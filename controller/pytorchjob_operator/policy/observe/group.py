@@ -44,12 +44,14 @@ class Group:
     deleted_pods: Mapping[int, Pod]
     stale_pods: tuple[Pod, ...]
     # By rank. Empty unless an attempt is open.
-    ranks: tuple[RankState, ...]
-    losses: tuple[Lost, ...]
-    training: frozenset[int]
-    finished: frozenset[int]
+    ranks: tuple[RankState, ...] = ()
+    losses: tuple[Lost, ...] = ()
+    training: frozenset[int] = frozenset()
+    finished: frozenset[int] = frozenset()
+    # Whether enough ranks of this attempt have started, now or before, for it to be Running.
+    has_run: bool = False
     # When the passing of time alone will next change a rank's state.
-    look_again_at: float | None
+    look_again_at: float | None = None
 
     @property
     def phase(self) -> Phase:

@@ -70,8 +70,11 @@ def probe_kill(pod: Pod, observed: Observed) -> ProbeKill | None:
         return None
     if not pod.restarts_in_place:
         return kill
-    is_older = end is None or (kill.time and end.started_at and kill.time < end.started_at)
-    return None if is_older else kill
+    if end is None or kill.time is None:
+        return kill if end else None
+    earlier = pod.training.previous_exit
+    ended_an_earlier_run = earlier is not end and earlier and earlier.time and kill.time <= earlier.time
+    return None if ended_an_earlier_run or kill.time < (end.started_at or 0) else kill
 
 
 def _own_failure(rank: int, pod: Pod, context: PodContext, kill: ProbeKill | None) -> Lost | None:

@@ -35,25 +35,7 @@ def observe(job: Job, status: Status, observed: Observed, settings: Settings, no
     current_names = {pod.name for pod in current.values()}
     stale = tuple(pod for pod in observed.pods if pod.name not in current_names)
     context = _context(job, attempt, rules, observed)
-    empty: frozenset[int] = frozenset()
-    group = Group(
-        job,
-        status,
-        attempt,
-        rules,
-        observed,
-        settings,
-        now,
-        context,
-        current,
-        deleted,
-        stale,
-        (),
-        (),
-        empty,
-        empty,
-        None,
-    )
+    group = Group(job, status, attempt, rules, observed, settings, now, context, current, deleted, stale)
     return _with_ranks(group) if _ranks_matter(group) else group
 
 
@@ -117,8 +99,11 @@ def _with_ranks(group: Group) -> Group:
     if (root := attempt.likely_root) and root.rank < len(ranks):
         ranks[root.rank] = _as_first_seen(root, ranks[root.rank])
     finished = (rank for rank, state in enumerate(ranks) if state is FINISHED)
+    pods = (*group.current_pods.items(), *group.deleted_pods.items())
+    started = attempt.finished.union(rank for rank, pod in pods if pod.training.has_started)
     return replace(
         group,
+        has_run=attempt.running_at is not None or len(started) >= group.ranks_needed,
         ranks=tuple(ranks),
         losses=tuple(state for state in ranks if isinstance(state, Lost)),
         training=frozenset(rank for rank, state in enumerate(ranks) if state is TRAINING),

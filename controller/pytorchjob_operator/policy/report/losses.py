@@ -23,8 +23,8 @@ def with_sentence(diagnosis: Diagnosis, added: str) -> Diagnosis:
 def describe(group: Group, loss: Lost, *, pod_stays: bool) -> Diagnosis:
     """`pod_stays` says whether the message may send the reader to the pod."""
     pod = loss.pod
-    if loss.reason in _OF_THE_JOB:
-        return _OF_THE_JOB[loss.reason](group, loss)
+    if loss.reason in _WORDED_BY_REASON:
+        return _WORDED_BY_REASON[loss.reason](group, loss)
     if loss.witness:
         return _odd_one_out(group, loss, loss.witness)
     if pod is None:
@@ -32,8 +32,7 @@ def describe(group: Group, loss: Lost, *, pod_stays: bool) -> Diagnosis:
     if loss.probe_kill:
         return endings.probe_failed(pod, loss.probe_kill)
     if loss.container and loss.exit and loss.log:
-        is_kept = pod_stays or loss.new_crashes > 0
-        command = endings.kubectl_logs(pod, loss.container) if is_kept else _saved_log_command(group)
+        command = endings.kubectl_logs(pod, loss.container) if pod_stays else _saved_log_command(group)
         with_log = group.job.options.log_tail_in_status
         return endings.exited(
             pod, loss.container, loss.exit, loss.log, with_log=with_log, log_command=command
@@ -108,7 +107,7 @@ def _request(group: Group, loss: Lost) -> Diagnosis:
     return Diagnosis(loss.reason, "A restart was asked for.")
 
 
-_OF_THE_JOB = {
+_WORDED_BY_REASON = {
     Reason.START_DEADLINE_EXCEEDED: _late_start,
     Reason.STALLED: _stall,
     Reason.RESTART_REQUESTED: _request,
@@ -134,12 +133,11 @@ def why_it_fails(group: Group, failure: Fail, cause: Diagnosis | None) -> Diagno
             " to allow more time." + (f" It was held up by this: {_first_line(held_by)}" if held_by else ""),
         )
     because = {
-        FailureRule.NEVER: f"the {root.role}'s restartPolicy is Never",
+        FailureRule.NEVER: f"the {(root.witness or root).role}'s restartPolicy is Never",
         FailureRule.FATAL_EXIT_CODE: f"exit code {(root.witness or root).exit_code} is in fatalExitCodes",
         FailureRule.EXIT_CODE_POLICY: "restartPolicy ExitCode retries only codes from 128",
         FailureRule.BACKOFF_LIMIT: f"its backoffLimit allows {plural(job.backoff_limit or 0, 'restart')}",
     }
+    why = because.get(failure.rule, "such a failure is not retried")
     reason = Reason.BACKOFF_LIMIT_EXCEEDED if failure.rule is FailureRule.BACKOFF_LIMIT else cause.reason
-    return replace(
-        with_sentence(cause, f"The job has failed, because {because[failure.rule]}."), reason=reason
-    )
+    return replace(with_sentence(cause, f"The job has failed, because {why}."), reason=reason)

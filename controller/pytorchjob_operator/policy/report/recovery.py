@@ -14,6 +14,8 @@ from pytorchjob_operator.policy.report.situation import Situation, Until
 from pytorchjob_operator.policy.timers import earliest
 
 CRASH_LOOP_REPEATS = 3
+# A job that has trained this long is not called looping, however long its earlier runs took to fail.
+LONGEST_WATCH_SECONDS = 3600
 
 
 def unjudged_failure(situation: Situation) -> Diagnosis | None:
@@ -64,7 +66,9 @@ def _crash_loop(group: Group, *, is_training: bool) -> Until | None:
         return None
     last = counted[-1]
     run_seconds = last.time - counted[-2].time if len(counted) > 1 else 0
-    until = max(last.time, group.attempt.running_at or 0) + max(STABLE_SECONDS, 2 * run_seconds)
+    until = max(last.time, group.attempt.running_at or 0) + min(
+        max(STABLE_SECONDS, 2 * run_seconds), LONGEST_WATCH_SECONDS
+    )
     if is_training and group.now >= until:
         return None
     end = (

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pytorchjob_operator.api.conditions import Conditions, State
 from pytorchjob_operator.api.status import Diagnosis, Failure, Status
 from pytorchjob_operator.policy.advance.changes import Change
-from pytorchjob_operator.policy.judge.findings import Fail, Succeed
+from pytorchjob_operator.policy.judge.findings import Fail, ReplaceRanks, Succeed
 from pytorchjob_operator.policy.observe.group import Phase
+from pytorchjob_operator.policy.observe.rank_state import Lost
 from pytorchjob_operator.policy.plan import Event
 from pytorchjob_operator.policy.report import counts, events
 from pytorchjob_operator.policy.report.diagnosis import diagnose
@@ -56,11 +57,17 @@ def _worded_failures(situation: Situation) -> list[Failure]:
     """Only what is put on record is worded, however many ranks are lost."""
     judged, losses = situation.judged, situation.advanced.recorded
     failures = [*situation.group.status.failures]
-    pod_stays = isinstance(situation.finding, Fail | Succeed) and judged.job.clean_pod_policy != "All"
     for at, loss in enumerate(losses, len(failures) - len(losses)):
-        message = describe(judged, loss, pod_stays=pod_stays).message
+        message = describe(judged, loss, pod_stays=_pod_stays(situation, loss)).message
         failures[at] = replace(failures[at], cause=replace(failures[at].cause, message=message))
     return failures
+
+
+def _pod_stays(situation: Situation, loss: Lost) -> bool:
+    if not isinstance(situation.finding, Fail | Succeed):
+        return isinstance(situation.finding, ReplaceRanks) and loss.new_crashes > 0
+    policy = situation.judged.job.clean_pod_policy
+    return policy != "All" and not (policy == "Running" and loss.new_crashes)
 
 
 def _diagnosis(situation: Situation) -> tuple[Diagnosis | None, float | None]:

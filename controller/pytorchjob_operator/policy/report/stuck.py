@@ -88,7 +88,12 @@ def slow_start(situation: Situation) -> NotBefore | None:
         return None
     pod = pods[min(late)]
     if init := pod.running_init:
-        why = f"init container {init} has not ended. See: kubectl logs {pod.name} -c {init}"
+        holds_others = min(late) == 0 and any(other.wait for rank, other in pods.items() if rank)
+        hold = (
+            " The workers wait for it: if it waits for them, set the option start-wait to false."
+            * holds_others
+        )
+        why = f"init container {init} has not ended.{hold} See: kubectl logs {pod.name} -c {init}"
     else:
         doing = "it may be pulling a large image" if pod.node else "it has no node"
         why = f"{doing}. See: kubectl describe pod {pod.name}"

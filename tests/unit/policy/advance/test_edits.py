@@ -96,3 +96,12 @@ def test_a_run_policy_that_only_kubeflow_accepts_does_not_end_a_running_job(run_
 def test_a_stored_job_with_such_a_clean_pod_policy_starts_but_one_with_a_negative_deadline_does_not():
     assert len(World(job(run_policy={"cleanPodPolicy": "all"})).pods) == 3
     assert World(job(run_policy={"activeDeadlineSeconds": -1})).state == "Failed"
+
+
+@pytest.mark.parametrize("role", ["Master", "Worker"])
+def test_a_role_that_is_removed_while_a_loss_is_judged_gets_no_pod(role):
+    world = World(job(workers=3), run=False)
+    world.refuse = lambda body: body["metadata"]["name"] == "train-worker-2" and (403, "exceeded quota")
+    world.settle().start().report("worker-0", kubelet.exited, 1, "ValueError").settle()
+    world.edit({"spec": {"pytorchReplicaSpecs": {role: None}}}).settle()
+    assert world.wait(3).counts == (1, 1)

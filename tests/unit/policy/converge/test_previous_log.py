@@ -30,8 +30,9 @@ def test_the_log_of_a_pod_that_goes_is_saved_and_pointed_to(manifest):
 
 def test_it_is_saved_after_a_restart_in_place_and_after_a_disruption():
     assert crashed(job(workers=0), report=kubelet.crash_looping, name="master-0").saved_log["log"] == LOG
-    world = World(elastic_job()).start().delete_pod("worker-2").settle()
-    assert world.saved_log["pod"] == "train-worker-2"
+    world = World(elastic_job()).start()
+    world.logs[""] = LOG
+    assert world.delete_pod("worker-2").settle().saved_log["pod"] == "train-worker-2"
 
 
 def test_only_the_roots_pod_waits_for_its_log_to_be_read():
@@ -53,3 +54,17 @@ def test_a_pod_that_stays_is_pointed_to_and_its_log_is_let_go():
 def test_where_no_log_is_kept_none_is_pointed_to(options, config):
     world = crashed(job(options=options), config)
     assert (world.saved_log, "logs" in world.message) == (None, False)
+
+
+def test_a_container_that_clean_up_will_delete_is_not_pointed_to():
+    manifest = job(workers=0, run_policy={"backoffLimit": 0, "cleanPodPolicy": "Running"})
+    assert (
+        "kubectl pytorchjob logs" in crashed(manifest, report=kubelet.crash_looping, name="master-0").message
+    )
+
+
+def test_a_log_that_was_saved_is_not_replaced_by_a_mere_tail():
+    world = World(job()).start()
+    world.logs[""] = LOG
+    world.delete_pod("worker-0").settle().report("worker-0", kubelet.stopping, 143, "Terminated").settle()
+    assert world.saved_log["log"] == LOG

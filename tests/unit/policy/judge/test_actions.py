@@ -12,10 +12,11 @@ NO_DEVICE = "nvidia-container-cli: load library failed: libnvidia-ml.so.1: no su
 
 
 @pytest.mark.parametrize("peer", [(1,), (134,), (139,), (1, "ValueError: x")], ids=str)
-def test_a_listed_code_decides_whatever_its_text_and_however_its_peers_end(peer):
+@pytest.mark.parametrize("seconds_later", [0, 1])
+def test_a_listed_code_decides_whatever_its_text_and_however_its_peers_end(peer, seconds_later):
     """Field case 48."""
     world = World(job(workers=1, options=FATAL)).start().report("worker-0", kubelet.exited, 78, REFUSED)
-    world.now += 1
+    world.now += seconds_later
     world.report("master-0", kubelet.exited, *peer).settle()
     assert (world.state, world.root[0]) == ("Failed", "worker-0")
 
@@ -84,8 +85,10 @@ def test_a_passing_fault_of_the_runtime_costs_neither_the_wait_nor_a_restart(pol
         (0, 0),
     )
 
-    world.report("worker-0", kubelet.init_failed, 128, NO_DEVICE, "StartError").settle()
-    assert world.root == ("worker-0", "ContainerCannotStart")
+    for _ in range(3):
+        assert "initContainers" in world.pods["worker-0"]["spec"]
+        world.report("worker-0", kubelet.init_failed, 128, NO_DEVICE, "StartError").settle().wait(20)
+    assert ("initContainers" in world.pods["worker-0"]["spec"], world.counts) == (False, (0, 0))
 
 
 @pytest.mark.parametrize(
@@ -93,6 +96,7 @@ def test_a_passing_fault_of_the_runtime_costs_neither_the_wait_nor_a_restart(pol
     [
         'exec: "sh": executable file not found in $PATH',
         "executable file `sh` not found in $PATH: No such file",
+        'error finding executable "sh" in PATH',
     ],
 )
 def test_a_missing_shell_turns_the_wait_off_in_any_runtimes_words(said):

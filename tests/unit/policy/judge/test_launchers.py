@@ -8,7 +8,7 @@ import pytest
 from pytorchjob_operator.policy.observed import Node
 from tests.support import kubelet
 from tests.support.crashes import CRASHES
-from tests.support.jobs import job
+from tests.support.jobs import job, replicas
 from tests.support.world import World
 
 BY_NAME = {crash.name: crash for crash in CRASHES}
@@ -66,6 +66,12 @@ def test_a_rank_that_is_taken_to_hang_is_cleared_if_its_node_proves_down():
     assert (world.settle().counts, world.root) == ((1, 0), ("worker-0", "NodeLost"))
 
 
+def test_a_suspects_own_policy_does_not_cost_the_job():
+    world = World(job(master=replicas(policy="Never"), workers=1)).start()
+    world.report("worker-0", kubelet.exited, 1, TIMED_OUT).settle().wait(3)
+    assert (world.state, world.root) == ("Restarting", ("master-0", "Hung"))
+
+
 def test_nobody_is_taken_to_hang_while_a_rank_has_not_started():
     world = World(job()).report("master-0", kubelet.running).report("worker-0", kubelet.running)
     world.report("master-0", kubelet.exited, 1, TIMED_OUT).settle().wait(70)
@@ -93,7 +99,13 @@ def test_without_logs_the_record_is_corrected_when_the_root_ends():
 
 
 @pytest.mark.parametrize(
-    "answer", [(143, None), (1, "SignalException: Process 1 got signal: 15"), (1, "KeyboardInterrupt")]
+    "answer",
+    [
+        (143, None),
+        (137, "ConnectionError: retrying"),
+        (1, "SignalException: Process 1 got signal: 15"),
+        (1, "KeyboardInterrupt"),
+    ],
 )
 def test_a_ranks_answer_to_our_sigterm_corrects_nothing(answer):
     world = World(job(workers=1)).start().report("master-0", kubelet.exited, 1).settle().wait(3)

@@ -99,9 +99,28 @@ def test_a_loss_that_was_seen_beats_time_stamps():
     assert world.wait(1).report("master-0", kubelet.exited).settle().wait(5).state == "Restarting"
 
 
-def test_a_master_that_finishes_well_after_a_rank_lost_contact_has_not_succeeded():
-    world = World(job(workers=1)).start().report("worker-0", kubelet.exited, 1, PEER_FAILURE).settle()
-    assert world.wait(30).report("master-0", kubelet.exited).settle().state == "Restarting"
+def test_a_master_that_leaves_the_group_and_then_uploads_for_a_while_has_succeeded():
+    world = World(job(workers=1, policy="Never")).start().report("worker-0", kubelet.exited, 1, PEER_FAILURE)
+    assert world.settle().wait(40).report("master-0", kubelet.exited).settle().state == "Succeeded"
+
+
+def test_a_pod_that_is_force_deleted_after_the_finish_was_seen_does_not_undo_it():
+    world = World(job()).start().report("master-0", kubelet.exited).settle().wait(1)
+    assert world.delete_pod("worker-0", 0).settle().wait(4).state == "Succeeded"
+
+
+@pytest.mark.parametrize(("seconds", "state"), [(1, "Restarting"), (600, "Succeeded")])
+def test_all_ranks_of_an_elastic_job_must_have_trained_on_without_a_disrupted_one(seconds, state):
+    world = World(elastic_job(options=ALL_RANKS)).start().delete_pod("worker-2", 0).settle().wait(seconds)
+    assert world.report("worker-0", kubelet.exited).report("worker-1", kubelet.exited).settle().state == state
+
+
+def test_a_job_whose_dark_node_is_never_given_up_does_not_succeed_but_can_be_suspended():
+    world = World(job(workers=1, options={"lost-node-seconds": "off"})).start()
+    world.facts["down_nodes"] = {"node-of-worker-0": Node(unreachable_since=world.now)}
+    world.report("master-0", kubelet.exited).settle().wait(3600)
+    assert (world.state, world.reason) == ("Running", "NodeLost")
+    assert world.edit({"spec": {"runPolicy": {"suspend": True}}}).settle().state == "Suspended"
 
 
 @pytest.mark.parametrize(("comes_back", "state"), [(True, "Succeeded"), (False, "Restarting")])
@@ -146,14 +165,10 @@ def test_a_probes_kill_is_named_where_the_kubelet_restarts_the_container():
     def finished_later(pod, now):
         status = kubelet.exited(pod, now=now)
         ended = status["containerStatuses"][0]
-        ended["restartCount"] = 1
-        ended["state"]["terminated"]["startedAt"] = pod["status"]["containerStatuses"][0]["state"]["running"][
-            "startedAt"
-        ]
+        ended |= {key: pod["status"]["containerStatuses"][0][key] for key in ("restartCount", "lastState")}
         return status
 
-    world.wait(5).report("master-0", kubelet.running, 1, 0).wait(100)
-    assert world.report("master-0", finished_later).settle().wait(5).state == "Succeeded"
+    assert world.wait(100).report("master-0", finished_later).settle().wait(5).state == "Succeeded"
 
 
 @pytest.mark.parametrize("seconds_later", [3, 60])

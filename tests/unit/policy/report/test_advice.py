@@ -84,6 +84,11 @@ def test_different_errors_and_disruptions_are_no_crash_loop():
         world.wait(300)
 
 
+def test_failures_with_no_text_are_no_crash_loop_if_they_are_far_apart():
+    world = World(job())
+    assert [crash(world.start().wait(86_400), None).reason for _ in range(3)] == ["Crashed"] * 3
+
+
 def test_a_container_that_the_kubelet_restarts_loops_too():
     world = World(job(workers=0)).start()
     for restarts in range(3):
