@@ -132,6 +132,13 @@ jobDefaults:
   lostNodeSeconds: 120
   # Copy a failed container's last lines into the status, where all who can read the job see them.
   logTailInStatus: true
+  # Run the agent in front of each training command. `false`: no restart in place, and errors come from logs alone.
+  agent: true
+  # Keep healthy pods through a restart. `false`: every restart makes new pods.
+  restartInPlace: true
+  # Fail a job when one error ends this many short attempts in a row, or `"off"`.
+  # @schema {$ref: countOrOff}
+  repeatedFailureLimit: "off"
 
 ## The CRD and rights
 

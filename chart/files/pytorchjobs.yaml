@@ -3034,6 +3034,7 @@ spec:
                   message: {type: string}
                   pod: {type: string}
                   node: {type: string}
+                  rank: {type: integer, format: int32, description: The global rank of the process at fault where it is known.}
               failures:
                 description: The last few root failures, oldest first.
                 type: array
@@ -3044,6 +3045,7 @@ spec:
                     attempt: {type: integer, format: int32}
                     pod: {type: string}
                     node: {type: string}
+                    rank: {type: integer, format: int32}
                     reason: {type: string}
                     exitCode: {type: integer, format: int32}
                     message: {type: string}

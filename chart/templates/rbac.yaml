@@ -16,6 +16,9 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [list, watch, create, patch]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, create]
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]
   verbs: [get, list, watch, create, patch, delete]
@@ -30,7 +33,7 @@
   verbs: [get]
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, create, update]
+  verbs: [update]
 {{- end }}
 {{- if and .Values.rbac.readNodes (not .Values.watchNamespaces) }}
 - apiGroups: [""]

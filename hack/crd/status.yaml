@@ -54,6 +54,7 @@ properties:
       message: {type: string}
       pod: {type: string}
       node: {type: string}
+      rank: {type: integer, format: int32, description: The global rank of the process at fault where it is known.}
   failures:
     description: The last few root failures, oldest first.
     type: array
@@ -64,6 +65,7 @@ properties:
         attempt: {type: integer, format: int32}
         pod: {type: string}
         node: {type: string}
+        rank: {type: integer, format: int32}
         reason: {type: string}
         exitCode: {type: integer, format: int32}
         message: {type: string}

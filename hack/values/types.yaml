@@ -52,3 +52,4 @@ resources:
   type: object
   properties: {requests: {type: object}, limits: {type: object}, claims: {type: array}}
   additionalProperties: false
+countOrOff: {type: [integer, string, boolean, "null"], minimum: 1, maximum: 2147483647, pattern: ^off$, not: {const: true}}

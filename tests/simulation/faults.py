@@ -6,6 +6,7 @@ from tests.simulation.invariants import attempt_of
 from tests.simulation.oracle import FATAL_CODE, RETRY_CODE
 from tests.simulation.truth import Fate
 from tests.support import kubelet
+from tests.support.agents import options_of, without_python
 
 ADDRESS = "pytorchjob-operator/rank0-address"
 PEER_FAILURES = (
@@ -34,9 +35,15 @@ def _restarts(pod):
     return pod["status"]["containerStatuses"][0]["restartCount"]
 
 
-def _is_whole(pod):
+def _is_whole(world, pod):
     """Whether it trains, and nothing has begun to stop it."""
-    return _is_training(pod) and "deletionTimestamp" not in pod["metadata"]
+    is_held = waits_for_an_order(world, pod)
+    return _is_training(pod) and "deletionTimestamp" not in pod["metadata"] and not is_held
+
+
+def waits_for_an_order(world, pod):
+    container = world.agents.of(pod)
+    return _phase(pod) == "Running" and container is not None and container.attempt is None
 
 
 def reachable_pods(world):
@@ -74,8 +81,12 @@ def kubelet_step(world, name, pod, random):
         ):
             return False
         world.report(name, kubelet.running)
-        if "initContainers" in pod["spec"] and "PET_RDZV_ID" not in str(pod["spec"]["containers"]):
-            world.trained.add((attempt_of(pod), pod["metadata"]["name"]))
+        if not world.agents.of(pod):
+            world.begin_training(pod, attempt_of(pod))
+    elif world.agents.of(pod):
+        return world.agents.step(name)
+    elif "unusable" in str(pod["status"]):
+        return False
     elif not _is_training(pod):
         ended = pod["status"]["containerStatuses"][0]["lastState"]
         world.report(name, _running_again, _restarts(pod) + 1, ended)
@@ -91,9 +102,14 @@ def _running_again(pod, restarts, ended, now):
 
 
 def _exit(world, name, pod, fate, code, text=None):
-    if not _is_whole(pod):
+    if not _is_whole(world, pod):
         return
-    if pod["spec"]["restartPolicy"] == "Always" or (pod["spec"]["restartPolicy"] == "OnFailure" and code):
+    policy = pod["spec"]["restartPolicy"]
+    if container := world.agents.of(pod):
+        attempt = container.attempt
+        world.report(name, kubelet.exited, code, text)
+        world.happen(fate, pod, code, attempt=attempt)
+    elif policy == "Always" or (policy == "OnFailure" and code):
         world.report(name, kubelet.crash_looping, _restarts(pod), code, text)
         world.happen(fate, pod, code, in_place=True)
     else:
@@ -135,14 +151,14 @@ def _lose_node(world, name, pod, random):
 
 def _shut_down(world, name, pod, random):
     """Field case 42: it saves and exits 0, and only later does the kubelet say why."""
-    if _is_whole(pod):
+    if _is_whole(world, pod):
         world.report(name, kubelet.stopping)
         world.happen(Fate.DISRUPTED, pod, late_report=lambda: world.report(name, kubelet.shut_down))
 
 
 def _fail_probe(world, name, pod, random):
     """Field case 43."""
-    if _is_whole(pod) and pod["spec"]["restartPolicy"] == "Never":
+    if _is_whole(world, pod) and pod["spec"]["restartPolicy"] == "Never":
         world.fail_probe(name).report(name, kubelet.exited)
         world.happen(Fate.CRASHED, pod)
 
@@ -160,6 +176,47 @@ def _lack_a_shell(world, name, pod, random):
         world.faults -= 1
 
 
+def _lack_python(world, name, pod, random):
+    address = pod["metadata"].get("annotations", {}).get(ADDRESS, "hold")
+    is_next = "initContainers" not in pod["spec"] or address != "hold"
+    if _phase(pod) == "Pending" and options_of(pod) and is_next and "StartError" not in str(pod["status"]):
+        world.report(name, without_python)
+        world.trained = {each for each in world.trained if each[0] != attempt_of(pod) or not _is_rank_0(pod)}
+    world.faults -= 1
+
+
+def _is_rank_0(pod):
+    return "training.kubeflow.org/job-role" in pod["metadata"]["labels"]
+
+
+def _kill_the_agent(world, name, pod, random):
+    """In mid-training, or while it waits; and the kubelet restarts the container unasked."""
+    container = world.agents.of(pod)
+    if container and container.last_run and _is_training(pod) and "deletionTimestamp" not in pod["metadata"]:
+        attempt = container.attempt
+        world.agents.kill(name)
+        if attempt is not None:
+            world.happen(Fate.CRASHED, pod, 137, attempt=attempt)
+
+
+def _lose_orders(world, name, pod, random):
+    if container := world.agents.of(pod):
+        container.is_deaf = True
+    world.faults -= 1
+
+
+def _stop_restarting(world, name, pod, random):
+    if container := world.agents.of(pod):
+        container.is_stuck = True
+    world.faults -= 1
+
+
+def let_orders_through(world):
+    """A kubelet copies annotations again every minute. One that restarts no container stays as it is."""
+    for container in filter(None, map(world.agents.of, world.our_pods.values())):
+        container.is_deaf = False
+
+
 def _succeed(world, name, pod, random):
     finish(world, name, pod)
     world.faults -= "Always" not in str(pod["spec"]) + str(world.oracle.specs.get(attempt_of(pod)))
@@ -167,6 +224,7 @@ def _succeed(world, name, pod, random):
 
 _FAULTS = [_crash] * 3 + [_lose_a_peer, _evict, _delete, _lose_node, _shut_down, _fail_probe, _reject_spec]
 _FAULTS += [_lack_a_shell, _succeed]
+_AGENT_FAULTS = [_lack_python, *[_kill_the_agent, _lose_orders] * 2, _stop_restarting]
 
 
 def pod_fault(world, random):
@@ -176,7 +234,9 @@ def pod_fault(world, random):
         return
     name, before = random.choice(sorted(pods)), len(world.oracle.happenings)
     world.faults += 1
-    random.choice(_FAULTS)(world, name, pods.pop(name), random)
+    random.choice(_FAULTS + _AGENT_FAULTS if options_of(pods[name]) else _FAULTS)(
+        world, name, pods.pop(name), random
+    )
     if len(world.oracle.happenings) > before and random.random() < 0.4:
         answer = random.choice([_lose_a_peer, _succeed])
         for peer in random.sample(sorted(pods), random.randint(0, len(pods))):

@@ -6,6 +6,7 @@ from pytorchjob_operator.policy.plan import Kind
 from tests.simulation import faults
 from tests.simulation.invariants import VERDICTS, CheckedWorld
 from tests.simulation.oracle import FATAL_CODE, RETRY_CODE, Violation, require
+from tests.support.agents import COMMAND
 from tests.support.jobs import elastic_job, job
 
 STEPS = 90
@@ -23,6 +24,8 @@ def _random_job(random):
     run_policy["cleanPodPolicy"] = random.choice([None, None, "None", "Running", "All"])
     policy = random.choice(["OnFailure"] * 5 + ["ExitCode", "Never", "Always"])
     common = {"options": options, "run_policy": run_policy, "policy": policy}
+    if random.random() < 0.6:
+        common["container"] = COMMAND
     if random.random() < 0.3:
         return elastic_job(**common)
     master, workers = random.choice([(True, 2), (True, 1), (False, 2), (True, 0)])
@@ -131,7 +134,7 @@ def _storm(world, random):
 
 
 def _come_to_rest(world, random):
-    for _ in range(60):
+    for _ in range(100):
         try:
             world.settle()
         except Violation:
@@ -140,9 +143,10 @@ def _come_to_rest(world, random):
             break
         if _kubelets(world, random):
             continue
-        if world.plan.look_again_at is None:
+        times = list(filter(None, [world.plan.look_again_at, world.agents.next_restart_at()]))
+        if not times:
             return
-        world.now = world.plan.look_again_at
+        world.now = min(times)
     raise Violation("it does not settle")
 
 
@@ -153,6 +157,7 @@ def _calm(world, random):
         world.edit({"spec": {"pytorchReplicaSpecs": {"Worker": {"replicas": workers}}}})
     if "worker-1" in world.pods.keys() - world.our_pods.keys():
         world.delete_pod("worker-1")
+    faults.let_orders_through(world)
     _come_to_rest(world, random)
     if world.state not in VERDICTS:
         require(world.state == "Running" and world.reason is None, "it does not recover")
@@ -164,6 +169,8 @@ def _calm(world, random):
                 faults.finish(world, name, pod)
             _come_to_rest(world, random)
             require(world.state == "Succeeded", "it does not finish")
+    for pod in faults.reachable_pods(world).values():
+        require(not faults.waits_for_an_order(world, pod), "a pod waits for an order for ever")
     world.now += 86_400
     require(not world.writes(world.restart_operator().decide()) or _only_forgets(world), "it writes at rest")
 
@@ -188,5 +195,6 @@ def run_history(seed):
         error.add_note(f"Seed {seed}. Again: python -m tests.simulation 1 {seed}\nStatus: {world.status}")
         raise
     world.tally[world.state] += 1
+    world.tally.update(e.reason for e in world.events if e.reason.startswith(("Restart", "AgentOmitted")))
     world.tally["restarts"] += world.status["restarts"]
     return world.tally

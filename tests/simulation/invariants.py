@@ -22,6 +22,11 @@ def attempt_of(pod):
     return int(pod["metadata"]["labels"]["pytorchjob-operator/attempt"])
 
 
+def _names(attempt, key):
+    masters, ranks = attempt.get("masters", 0), parse_ranges(attempt.get(key, ""), 100)
+    return [f"worker-{rank - masters}" if rank >= masters else "master-0" for rank in ranks]
+
+
 class CheckedWorld(World):
     def __init__(self, manifest):
         super().__init__(manifest, run=False)
@@ -37,6 +42,27 @@ class CheckedWorld(World):
         self.late_reports = {}
         # The pods whose existence a status has recorded.
         self._recorded_uids = set()
+        # By attempt: the UIDs of the pods that it has kept, and its rendezvous id. By name: the newest UID.
+        self.kept, self._rendezvous_ids, self._last_uids = {}, {}, {}
+        self.agents.on_start = self._check_order
+
+    def _check_order(self, pod, order):
+        if order.time:
+            require(
+                order.rendezvous_id == self._rendezvous_ids[order.attempt], "ranks of two groups are mixed"
+            )
+        self.begin_training(pod, order.attempt)
+
+    def begin_training(self, pod, attempt):
+        for other in self.our_pods.values():
+            require(self._attempt_running_in(other) in (None, attempt), "two attempts overlap")
+        if "initContainers" in pod["spec"] and "PET_RDZV_ID" not in env_of(pod):
+            self.trained.add((attempt, pod["metadata"]["name"]))
+
+    def _attempt_running_in(self, pod):
+        """A pod that is not restarted in place counts as running for as long as it exists."""
+        container = self.agents.of(pod)
+        return container.attempt if container and container.started_at else attempt_of(pod)
 
     def option(self, name):
         return self.job["metadata"]["annotations"][f"pytorchjob-operator/{name}"]
@@ -45,15 +71,15 @@ class CheckedWorld(World):
     def restarts_alone(self):
         return self.option("restart-scope") == "Pod"
 
-    def happen(self, fate, pod, code=None, late_report=None, **facts):
-        """Notes the truth of what has just been done to a pod."""
+    def happen(self, fate, pod, code=None, late_report=None, attempt=None, **facts):
+        """Notes the truth of what has just been done to a pod, or to the command of one attempt in it."""
         name = pod["metadata"]["name"].removeprefix(f"{self.name}-")
         had_started = pod.get("status", {}).get("phase") not in (None, "Pending")
         happening = Happening(
             fate,
             name,
             pod["metadata"]["uid"],
-            attempt_of(pod),
+            attempt_of(pod) if attempt is None else attempt,
             self.now,
             code,
             had_started=had_started,
@@ -101,17 +127,17 @@ class CheckedWorld(World):
         limit = self.job["spec"]["runPolicy"].get("backoffLimit")
         require(limit is None or after["countedRestarts"] <= limit, "backoffLimit was passed")
         closed = after["attempt"]["number"] > before.get("attempt", {}).get("number", 0)
-        if closed and self.state != "Suspended" and not self.edited and "replacing" not in before["attempt"]:
+        is_free = self.state == "Suspended" or any(e.reason == "RestartInPlaceFailed" for e in plan.events)
+        if closed and not is_free and not self.edited and "replacing" not in before["attempt"]:
             require(after["restarts"] > before["restarts"], "a restart was lost")
-        self.oracle.check(before, after, self.state)
         attempt = after["attempt"]
-        for rank in parse_ranges(attempt.get("placed", ""), 100):
-            name = (
-                f"worker-{rank - attempt.get('masters', 0)}"
-                if rank >= attempt.get("masters", 0)
-                else "master-0"
-            )
-            self._recorded_uids.add(self.uids.get(name))
+        self.kept.setdefault(attempt["number"], set())
+        if "openTime" in attempt and "openTime" not in before.get("attempt", {}):
+            self.kept[attempt["number"]] = {self._last_uids[name] for name in _names(attempt, "kept")}
+        if "openTime" in attempt:
+            self._rendezvous_ids[attempt["number"]] = attempt.get("rendezvousId", "")
+        self.oracle.check(before, after, self.state)
+        self._recorded_uids.update(map(self.uids.get, _names(attempt, "placed")))
         return True
 
     def write_to(self, write):
@@ -135,16 +161,21 @@ class CheckedWorld(World):
     def write_new(self, body):
         if body["kind"] == "Pod" and (Kind.POD, body["metadata"]["name"]) not in self.objects:
             self._check_new_pod(body)
-        return super().write_new(body)
+        is_made = super().write_new(body)
+        self._last_uids |= self.uids
+        return is_made
 
     def _check_new_pod(self, pod):
         env, number, name = env_of(pod), attempt_of(pod), pod["metadata"]["name"]
         for other in self.our_pods.values():
-            require(attempt_of(other) == number, "two attempts overlap")
+            require(self._attempt_running_in(other) in (None, number), "two attempts overlap")
             theirs = env_of(other)
             require("RANK" not in env or theirs["RANK"] != env["RANK"], "two pods have one rank")
             for variable in ("PET_NNODES", "PET_RDZV_ID", "MASTER_PORT"):
-                require(theirs.get(variable) == env.get(variable), "ranks of two groups are mixed")
+                is_ordered = variable == "PET_RDZV_ID" and other["metadata"]["uid"] in self.kept[number]
+                require(
+                    is_ordered or theirs.get(variable) == env.get(variable), "ranks of two groups are mixed"
+                )
         attempt = self.status["attempt"]
         require(name <= "train-worker-3", "a pod above the maximum")
         finished = parse_ranges(attempt.get("finished", ""), 100)

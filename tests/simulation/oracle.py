@@ -4,6 +4,8 @@ It follows docs/failures.md and docs/lifecycle.md, and uses no code of `policy/`
 held to evidence that it has not been shown, or that has been destroyed. There, several answers are right.
 """
 
+from dataclasses import replace
+
 from tests.simulation.truth import Fate
 
 FATAL_CODE, RETRY_CODE = 78, 42
@@ -25,6 +27,7 @@ class Oracle:
         self.happenings = []
         # By attempt: the job's spec when it opened.
         self.specs = {}
+        self._copies = {}
 
     def check(self, before, after, state):
         """Takes each status as it is written."""
@@ -44,7 +47,21 @@ class Oracle:
             self._check_succeeded(number)
 
     def _of(self, attempt):
-        return [each for each in self.happenings if each.attempt == attempt]
+        """What takes a pod away also befalls each later attempt that has kept it."""
+        kept = self.world.kept.get(attempt, ())
+        return [
+            each if each.attempt == attempt else self._carried_over(each, attempt)
+            for each in self.happenings
+            if each.attempt == attempt
+            or (each.fate is Fate.DISRUPTED and each.attempt < attempt and each.uid in kept)
+        ]
+
+    def _carried_over(self, happening, attempt):
+        copy = self._copies.setdefault(
+            (happening, attempt), replace(happening, attempt=attempt, is_judged=False)
+        )
+        copy.reported_at = happening.reported_at
+        return copy
 
     def _any(self, fate, attempt):
         return any(each.fate is fate for each in self._of(attempt))
@@ -53,7 +70,8 @@ class Oracle:
         """Whether the operator has been shown it, and the pod still says the same."""
         pod = self.world.pods.get(happening.name, {}).get("metadata", {})
         last = [each for each in self.happenings if each.uid == happening.uid][-1]
-        is_intact = pod.get("uid") == happening.uid and "deletionTimestamp" not in pod and last is happening
+        is_last = happening is last or happening is self._copies.get((last, happening.attempt))
+        is_intact = pod.get("uid") == happening.uid and "deletionTimestamp" not in pod and is_last
         return is_intact and self.world.has_shown(happening)
 
     def _policy(self, happening):

@@ -95,6 +95,8 @@ class Caches:
         if kind is Kind.JOB:
             self.job = obj
             return
+        if kind is Kind.CONFIG_MAP:
+            return
         old, new = (
             self._views.pop(key, None),
             obj and (read_pod(obj) if kind is Kind.POD else read_child(kind, obj)),

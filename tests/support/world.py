@@ -11,6 +11,7 @@ from pytorchjob_operator.policy.plan import Kind
 from pytorchjob_operator.policy.probes import LogRequest, SaveLogRequest
 from pytorchjob_operator.runtime.probes.log_ends import only_the_tail
 from tests.support import kubelet
+from tests.support.agents import Agents
 from tests.support.jobs import state_of
 from tests.support.store import JOB_UID, START, Caches, Store
 
@@ -28,6 +29,7 @@ class World(Store):
         self.logs, self.answers, self.saved_log = {}, {}, None
         self.plan = self._refusal = self._parsed = None
         self._refusals = []
+        self.agents = Agents(self)
         if run:
             self.settle()
 
@@ -74,6 +76,8 @@ class World(Store):
 
     def write_new(self, body):
         kind, name = Kind(body["kind"]), body["metadata"]["name"]
+        if kind is Kind.CONFIG_MAP and (kind, name) in self.objects:
+            return True
         answer = (409, f"{name} already exists") if (kind, name) in self.objects else self.refuse(body)
         if answer:
             self._refusals.append(Refusal(kind, name, *answer))
@@ -130,11 +134,20 @@ class World(Store):
         self.update(Kind.JOB, self.name, patch | {"metadata": metadata})
         return self
 
-    def report(self, name, status_of, *args, **options):
+    def report(self, name, status_of, *args, errors=(), **options):
+        """`errors` are those that the pod's agent has seen."""
         pod = self.pods[name]
         if status_of is not kubelet.unschedulable and "nodeName" not in pod["spec"]:
             pod = pod | {"spec": pod["spec"] | {"nodeName": f"node-of-{name}"}}
-        self.put(pod | {"status": status_of(pod, *args, now=self.now, **options)})
+        status = status_of(pod, *args, now=self.now, **options)
+        status = self.agents.complete(pod, status, is_signalled=status_of is kubelet.stopping, errors=errors)
+        self.put(pod | {"status": status})
+        return self
+
+    def run_agents(self, *names):
+        """The operator takes turns with these pods' agents and kubelets, or with all, until nothing moves."""
+        while sum(map(self.settle().agents.step, names or self.pods)):
+            pass
         return self
 
     def start(self):
@@ -148,11 +161,10 @@ class World(Store):
         return self
 
     def fail_probe(self, name, probe="liveness"):
-        """The kubelet's event. The container's end is another report."""
-        kills = self.facts.get("probe_kills", {}) | {
-            self.uids[name]: ProbeKill("pytorch", probe, int(self.now))
-        }
-        self.facts["probe_kills"] = kills
+        """The kubelet's event, which may name no probe. The container's end is another report."""
+        key = self.uids[name] if probe else f"{self.uids[name]}/pytorch"
+        kill = ProbeKill("pytorch", probe, int(self.now))
+        self.facts["probe_kills"] = self.facts.get("probe_kills", {}) | {key: kill}
         return self
 
     def confirm_stopped(self):

@@ -83,6 +83,14 @@ class Attempt:
     error_repeats: int = 0
     # Why the logs cannot show whether the job has stalled, if they cannot.
     stall_unknown: str = ""
+    # How many of `error_repeats`, counted from the last, ended a run that had made no progress.
+    short_repeats: int = 0
+    # Whether its pods get the agent. Not so in an attempt that began under an earlier release.
+    with_agent: bool = False
+    # Before it opens: the old pods may stay, if their containers have all ended by this time.
+    in_place_until: float | None = None
+    # Ranks whose pod has stayed from the attempt before. It gets this one's label when it is told to start.
+    kept: set[int] = field(default_factory=set)
 
     @property
     def seen_ranks(self) -> set[int]:
@@ -141,6 +149,9 @@ class Attempt:
             "lastError": self.last_error,
             "errorRepeats": self.error_repeats,
             "stallUnknown": self.stall_unknown,
+            "shortRepeats": self.short_repeats,
+            "withAgent": self.with_agent,
+            "kept": format_ranges(self.kept),
         }
         if wiring := self.wiring:
             stored |= {key: getattr(wiring, name) for key, name in _WIRING}
@@ -172,6 +183,9 @@ class Attempt:
             last_error=stored.get("lastError", ""),
             error_repeats=stored.get("errorRepeats", 0),
             stall_unknown=stored.get("stallUnknown", ""),
+            short_repeats=stored.get("shortRepeats", 0),
+            with_agent=stored.get("withAgent", False),
+            kept=parse_ranges(stored.get("kept", ""), shape.size),
         )
         for key, name in _TIMES:
             setattr(attempt, name, parse_time(stored.get(key)))
@@ -183,6 +197,7 @@ _TIMES = (
     ("runningTime", "running_at"),
     ("troubleTime", "troubled_at"),
     ("notBefore", "not_before"),
+    ("inPlaceUntil", "in_place_until"),
     ("finishSeenTime", "finish_seen_at"),
     ("successTime", "succeeded_at"),
     ("failureTime", "failed_at"),

@@ -106,6 +106,7 @@ class Job:
     option_problems: tuple[str, ...]
     # Those of `spec_problems` that are about runPolicy. Pods can be made in spite of them.
     run_policy_problems: tuple[str, ...] = ()
+    is_katib_trial: bool = False
 
     def with_workers_up_to(self, most: int) -> "Job":
         """An elastic job as it is run. A worker beyond the rendezvous' range would disturb the others."""

@@ -29,6 +29,7 @@ ATTEMPT_LABEL = PREFIX + "attempt"
 CONTAINER_ANNOTATION = PREFIX + "training-container"
 ADDRESS_ANNOTATION = PREFIX + "rank0-address"
 DIGEST_ANNOTATION = PREFIX + "spec-digest"
+ORDER_ANNOTATION = PREFIX + "order"
 RESTART_ANNOTATION = PREFIX + "restart-requested"
 # In place of an address: rank 0 has already finished, so its name will never resolve again.
 RANK0_FINISHED = "finished"
@@ -38,6 +39,7 @@ RANK0_NOT_READY = "hold"
 TRAINING_CONTAINER = "pytorch"
 WAIT_CONTAINER = "init-pytorch"
 WAIT_VOLUME = "pytorchjob-start"
+AGENT_ROOT = "/var/run/pytorchjob-agent"
 PORT_NAME = "pytorchjob-port"
 DEFAULT_PORT = 23456
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pytorchjob_operator.api.names import PREFIX, RESTART_ANNOTATION
 from pytorchjob_operator.api.text import quote
 
-_MAX_SECONDS = 2**31 - 1
+_LARGEST = 2**31 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,9 @@ class Options:
     stall_timeout_seconds: int | None = None
     lost_node_seconds: int | None = 120
     log_tail_in_status: bool = True
+    agent: bool = True
+    restart_in_place: bool = True
+    repeated_failure_limit: int | None = None
 
 
 def _whole_number(value: object) -> int | None:
@@ -54,16 +57,16 @@ def _choice(*choices: str) -> Callable[[object], str]:
     return read
 
 
-def _seconds(least: int, *, optional: bool = True) -> Callable[[object], int | None]:
+def _number(
+    least: int, *, optional: bool = True, unit: str = " of seconds"
+) -> Callable[[object], int | None]:
     def read(value: object) -> int | None:
         # YAML 1.1 reads a bare off as false.
         if optional and (value is None or str(value).strip().lower() in ("off", "false")):
             return None
         number = _whole_number(value)
-        if number is None or not least <= number <= _MAX_SECONDS:
-            raise ValueError(
-                f"a whole number of seconds, {least} or more" + (', or "off"' if optional else "")
-            )
+        if number is None or not least <= number <= _LARGEST:
+            raise ValueError(f"a whole number{unit}, {least} or more" + (', or "off"' if optional else ""))
         return number
 
     return read
@@ -84,15 +87,18 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "services": _choice("Auto", "PerPod", "Shared"),
     "sharedMemory": _boolean,
     "restartScope": _choice("Group", "Pod"),
-    "restartGraceSeconds": _seconds(0),
+    "restartGraceSeconds": _number(0),
     "successPolicy": _choice("Master", "AllRanks"),
-    "finishGraceSeconds": _seconds(0, optional=False),
+    "finishGraceSeconds": _number(0, optional=False),
     "fatalExitCodes": _exit_codes,
     "retryExitCodes": _exit_codes,
-    "startDeadlineSeconds": _seconds(1),
-    "stallTimeoutSeconds": _seconds(1),
-    "lostNodeSeconds": _seconds(1),
+    "startDeadlineSeconds": _number(1),
+    "stallTimeoutSeconds": _number(1),
+    "lostNodeSeconds": _number(1),
     "logTailInStatus": _boolean,
+    "agent": _boolean,
+    "restartInPlace": _boolean,
+    "repeatedFailureLimit": _number(1, unit=""),
 }
 
 

@@ -58,6 +58,7 @@ def parse_job(stored: Json, defaults: Options) -> Job:
         spec_problems=(*problems, *run_policy_problems),
         option_problems=tuple(option_problems),
         run_policy_problems=tuple(run_policy_problems),
+        is_katib_trial=any(owner.get("kind") == "Trial" for owner in metadata.get("ownerReferences") or ()),
     )
 
 

@@ -19,15 +19,17 @@ class Diagnosis:
     message: str
     pod: str = ""
     node: str = ""
+    # The process' global rank.
+    rank: int | None = None
 
     def to_json(self) -> Json:
-        return _without_blanks(
-            {"reason": str(self.reason), "message": self.message, "pod": self.pod, "node": self.node}
-        )
+        where = {"pod": self.pod, "node": self.node, "rank": self.rank}
+        return _without_blanks({"reason": str(self.reason), "message": self.message, **where})
 
     @classmethod
     def from_json(cls, stored: Json) -> "Diagnosis":
-        return cls(*(stored.get(key, "") for key in ("reason", "message", "pod", "node")))
+        reason, message, pod, node = (stored.get(key, "") for key in ("reason", "message", "pod", "node"))
+        return cls(reason, message, pod, node, stored.get("rank"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,9 @@ class LastWords:
     is_collective_timeout: bool = False
     signal: str = ""
     launcher: ClassVar[None] = None
+    rank: ClassVar[None] = None
+    place: ClassVar[str] = ""
+    raised_at: ClassVar[None] = None
 
     @property
     def is_peer_failure(self) -> bool:

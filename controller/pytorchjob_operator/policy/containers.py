@@ -1,11 +1,14 @@
 """The little that decisions need from a container's status."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from sys import intern
 
+from pytorchjob_operator.agent import protocol
+from pytorchjob_operator.agent.protocol import Record
 from pytorchjob_operator.api.names import Json
 from pytorchjob_operator.api.times import parse_time
+from pytorchjob_operator.policy.crash_logs.agent_errors import with_agents_errors
 from pytorchjob_operator.policy.crash_logs.log_tail import LogTail, read_log_tail
 
 _BEING_MADE = ("", "ContainerCreating", "PodInitializing")
@@ -18,11 +21,25 @@ class Exit:
     text: str = ""
     time: float | None = None
     started_at: float | None = None
+    # The agent's. `text` is the rest of the termination message.
+    record: Record | None = None
 
     @cached_property
     def log_tail(self) -> LogTail:
         """What its text says. Read once, since every pass asks again until the failure is judged."""
-        return read_log_tail(self.text)
+        tail = read_log_tail(self.text)
+        # An agent that was killed, or that ran on a terminal, has left no text, though the log may have some.
+        is_lost = self.record is not None and not self.text and self.record.state != protocol.NOT_FOUND
+        return self.with_errors(replace(tail, is_cut=True) if is_lost else tail)
+
+    def with_errors(self, log: LogTail) -> LogTail:
+        return with_agents_errors(log, self.record.errors) if self.record and self.record.errors else log
+
+    @property
+    def was_signalled(self) -> bool | None:
+        """Whether a SIGTERM from outside came first. None without an agent that lived to tell."""
+        is_known = self.record is not None and self.record.state != protocol.RUNNING
+        return self.record.state == protocol.TERMINATED if self.record and is_known else None
 
     @property
     def was_not_witnessed(self) -> bool:
@@ -52,6 +69,8 @@ class Container:
     waiting: str = ""
     # Whether a liveness or startup probe can have it stopped.
     is_probed: bool = False
+    # "liveness", "startup", or both.
+    probes: tuple[str, ...] = ()
 
     @property
     def has_started(self) -> bool:
@@ -73,7 +92,11 @@ def _exit(state: Json | None) -> Exit | None:
     if ended is None:
         return None
     times = parse_time(ended.get("finishedAt")), parse_time(ended.get("startedAt"))
-    return Exit(ended.get("exitCode", 0), ended.get("reason", ""), ended.get("message", ""), *times)
+    record, text = protocol.split_message(ended.get("message", ""))
+    end = Exit(ended.get("exitCode", 0), ended.get("reason", ""), text, *times, record)
+    if record and record.state == protocol.NOT_FOUND:
+        return replace(end, reason="StartError", text=record.why)
+    return end
 
 
 def read_container(spec: Json, status: Json | None) -> Container:
@@ -85,6 +108,7 @@ def read_container(spec: Json, status: Json | None) -> Container:
     obstacle = "" if waiting.get("reason", "") in _BEING_MADE else waiting["reason"]
     previous = _exit(status.get("lastState"))
     end = _exit(state) or (previous if obstacle else None)
+    probes = tuple(probe for probe in ("liveness", "startup") if f"{probe}Probe" in spec)
     out_of_memory = (end or previous or Exit(0)).reason == "OOMKilled"
     return Container(
         name,
@@ -97,5 +121,6 @@ def read_container(spec: Json, status: Json | None) -> Container:
         obstacle_text=waiting.get("message", "") if obstacle else "",
         memory_limit=spec.get("resources", {}).get("limits", {}).get("memory", "") if out_of_memory else "",
         waiting=intern(waiting.get("reason", "")),
-        is_probed="livenessProbe" in spec or "startupProbe" in spec,
+        is_probed=bool(probes),
+        probes=probes,
     )

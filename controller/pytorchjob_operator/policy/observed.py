@@ -97,6 +97,7 @@ class ProbeKill:
     """A kubelet's event that it is stopping a container, because a liveness or startup probe failed."""
 
     container: str
+    # Empty if it gives no reason, as when that container is the last of a pod that is never restarted.
     probe: str
     time: float | None
 
@@ -122,7 +123,7 @@ class Observed:
     longer_logs: Mapping[str, LogTail] = field(default_factory=dict)
     # Of a delete or a patch.
     change_refusal: Refusal | None = None
-    # By pod UID.
+    # By pod UID; those that give no reason, by UID/CONTAINER.
     probe_kills: Mapping[str, ProbeKill] = field(default_factory=dict)
     answers: Mapping[AnyRequest, Any] = field(default_factory=dict)
     # Whether a failed rank's log can be read and kept.

@@ -20,6 +20,8 @@ class Kind(StrEnum):
     SERVICE = "Service"
     POD_GROUP = "PodGroup"
     AUTOSCALER = "HorizontalPodAutoscaler"
+    # The agent's. It is not watched, so a plan that makes pods lists it whether or not it exists.
+    CONFIG_MAP = "ConfigMap"
 
 
 @dataclass(frozen=True, slots=True)

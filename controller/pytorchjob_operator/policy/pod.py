@@ -1,9 +1,10 @@
 """The little that decisions need from a pod. The cache holds these, at a fraction of the pod's size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytorchjob_operator.api.names import Role
 from pytorchjob_operator.policy.containers import Container
+from pytorchjob_operator.policy.in_place import InPlace
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,11 @@ class Pod:
     # The kubelet has ended its training unasked, as in a node's shutdown. This shows only once the whole
     # pod has stopped, so the training container's exit may have been reported before.
     stopped_by_kubelet: bool = False
+    has_agent: bool = False
+    # Why the agent could not run, if it could not. The command has then not run either.
+    agent_fault: str = ""
+    # Where it is set, the fields above describe the pod's attempt alone, as if it were never restarted.
+    in_place: InPlace | None = None
 
     @property
     def short_uid(self) -> str:
@@ -93,7 +99,18 @@ class Pod:
     def may_be_shutting_down(self) -> bool:
         """Its containers have ended, and its kubelet has not yet reported on the pod as a whole."""
         has_ended = self.training.exit is not None and not self.training.waiting
-        return has_ended and self.is_live and not self.sidecars_running
+        is_own_end = self.training.exit is not None and self.training.exit.was_signalled is False
+        return has_ended and self.is_live and not self.sidecars_running and not is_own_end
+
+    @property
+    def waits_for_an_order(self) -> bool:
+        end = self.training.exit
+        return bool(self.in_place and end and end.code) and self.is_live and self.deleted_at is None
+
+    def before_its_order(self, attempt: int) -> "Pod":
+        """A pod that has stayed, as a member of the attempt that it is yet to be told of."""
+        training = Container(self.training.name, self.training.image, previous_exit=self.training.exit)
+        return replace(self, attempt=attempt, training=training, ended_by_itself=False, failed_init=None)
 
     @property
     def exited_cleanly(self) -> bool:

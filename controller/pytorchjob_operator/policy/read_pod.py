@@ -1,13 +1,18 @@
 """From a pod as the API server stores it to a Pod, whichever of Kubeflow's operators or ours made it."""
 
+import re
 from dataclasses import replace
+from functools import lru_cache
 from sys import intern
 
+from pytorchjob_operator.agent import protocol
+from pytorchjob_operator.agent.protocol import AgentOptions, Order
 from pytorchjob_operator.api import names
 from pytorchjob_operator.api.job import training_container
 from pytorchjob_operator.api.names import ROLES_BY_LOWER_CASE, Json
 from pytorchjob_operator.api.times import parse_time
 from pytorchjob_operator.policy.containers import Container, Exit, read_container
+from pytorchjob_operator.policy.in_place import InPlace
 from pytorchjob_operator.policy.pod import Note, Pod
 
 _WIRING_VARIABLES = ("MASTER_PORT", "PET_RDZV_ENDPOINT", "PET_RDZV_ID", "PET_NNODES")
@@ -17,6 +22,9 @@ STOP_DEADLINE = 1
 VOLCANO_EVICTION = "Evict"
 # Beyond its grace period, for a kubelet to finish stopping a pod.
 _STOPPING_SLACK_SECONDS = 10
+_MOST_WORDS = 16
+# A runtime names the shell that it cannot run, or the volume that it cannot mount.
+_AGENTS_FAULT = re.compile(rf"""["`'/ ]sh["`':]|{protocol.NAME}""")
 
 
 def _first_label(labels: dict[str, str], keys: tuple[str, ...]) -> str:
@@ -51,7 +59,8 @@ def read_pod(stored: Json) -> Pod | None:
     training = training_container(spec, annotations.get(names.CONTAINER_ANNOTATION, names.TRAINING_CONTAINER))
     statuses = _container_statuses(status)
     container = read_container(training, statuses.get(training["name"]))
-    restart_policy = _restart_policy(spec, training, container)
+    agent = _agent_options(training)
+    restart_policy = "Never" if agent and agent.in_place else _restart_policy(spec, training, container)
     pod = Pod(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -77,6 +86,8 @@ def read_pod(stored: Json) -> Pod | None:
     if not attempt:
         env = training.get("env") or ()
         pod.foreign_env = {e["name"]: e.get("value", "") for e in env if e["name"] in _WIRING_VARIABLES}
+    if agent:
+        _read_agent(pod, agent, stored, statuses)
     _read_conditions(pod, spec, status)
     _sort_containers(pod, spec, statuses)
     if pod.restarts_in_place:
@@ -89,6 +100,47 @@ def read_pod(stored: Json) -> Pod | None:
         marked = pod.disruption is not None and pod.deleted_at is None and pod.ending is None
         pod.ended_by_itself = before_deletion and not pod.stopped_by_kubelet and not marked
     return pod
+
+
+# All pods of a role have the same.
+_decode_options = lru_cache(256)(protocol.decode_options)
+_decode_order = lru_cache(256)(protocol.decode_order)
+
+
+def _agent_options(training: Json) -> AgentOptions | None:
+    """A webhook may have put its own words in front of ours."""
+    words = [*(training.get("command") or ())[:_MOST_WORDS], *(training.get("args") or ())[:_MOST_WORDS]]
+    if names.AGENT_ROOT not in words[:-2]:
+        return None
+    return _decode_options(words[words.index(names.AGENT_ROOT) + 2][:2000])
+
+
+def _read_agent(pod: Pod, agent: AgentOptions, stored: Json, statuses: dict[str, Json]) -> None:
+    pod.has_agent = True
+    if agent.in_place:
+        annotations = stored["metadata"].get("annotations") or {}
+        order = _decode_order(annotations.get(names.ORDER_ANNOTATION, "")[:2000]) or Order()
+        others = (
+            entry["name"] for entry in stored["spec"]["containers"] if entry["name"] != pod.training.name
+        )
+        states = ((statuses.get(name) or {}).get("state") or {} for name in others)
+        pod.in_place = InPlace(
+            order._replace(attempt=pod.attempt),
+            pod.training,
+            agent.digest,
+            any((state.get("terminated") or {}).get("exitCode") == 0 for state in states),
+        )
+        pod.training = pod.in_place.attempts_container
+    if fault := _agent_fault(pod.training):
+        pod.agent_fault, pod.training = fault, Container(pod.training.name, pod.training.image)
+
+
+def _agent_fault(training: Container) -> str:
+    end = training.last_exit if training.restarts else training.exit
+    if end and end.record:
+        return end.record.why or "it gave no reason" if end.record.state == protocol.UNUSABLE else ""
+    said = end.text if end and end.never_ran else training.obstacle_text if training.obstacle else ""
+    return said if _AGENTS_FAULT.search(said) else ""
 
 
 def _restart_policy(spec: Json, training: Json, container: Container) -> str:
@@ -104,6 +156,8 @@ def _restart_policy(spec: Json, training: Json, container: Container) -> str:
 def _was_stopped_by_kubelet(pod: Pod, end: Exit, statuses: dict[str, Json]) -> bool:
     """Not if a sidecar outlived the training by more than a grace period: then the training was over."""
     if pod.ending is None and (pod.disruption is None or pod.disruption.reason != "TerminationByKubelet"):
+        return False
+    if end.was_signalled is False:
         return False
     states = (entry.get("state") or {} for entry in statuses.values())
     ends = [parse_time((state.get("terminated") or {}).get("finishedAt")) or 0 for state in states]
@@ -163,6 +217,9 @@ def _sort_containers(pod: Pod, spec: Json, statuses: dict[str, Json]) -> None:
     # After a reboot, a kubelet that restarts the pod in place runs its init containers again.
     if pod.restarts_in_place or not pod.training.has_started:
         pod.failed_init = next((c for c in inits if c.last_exit and c.last_exit.code), None)
+    if pod.in_place and pod.failed_init:
+        # The failure stands while the kubelet tries again.
+        pod.failed_init = replace(pod.failed_init, exit=pod.failed_init.last_exit)
     if not pod.training.has_started:
         pod.running_init = next((c.name for c in inits if c.running_since is not None), "")
     elif pod.training.running_since is not None:

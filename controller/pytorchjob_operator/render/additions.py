@@ -9,6 +9,7 @@ from enum import StrEnum
 
 import orjson
 
+from pytorchjob_operator.agent import protocol
 from pytorchjob_operator.api.job import Job
 from pytorchjob_operator.api.names import PORT_NAME, WAIT_CONTAINER, WAIT_VOLUME
 from pytorchjob_operator.render.shared_memory import SHARED_MEMORY_VOLUME
@@ -24,10 +25,12 @@ class Addition(StrEnum):
     SEARCH_DOMAIN = "SearchDomain"
     LOG_TAIL = "LogTail"
     NODE_AVOIDANCE = "NodeAvoidance"
+    AGENT = "Agent"
 
 
 # The words by which a refusal points to each.
 _SIGNS = {
+    Addition.AGENT: (protocol.NAME, "configMap", "emptyDir", "OnFailure"),
     Addition.SHARED_MEMORY: ("/dev/shm", SHARED_MEMORY_VOLUME),
     Addition.WAIT_CONTAINER: (WAIT_CONTAINER, WAIT_VOLUME, MOUNT_PATH),
     Addition.PORT: (PORT_NAME, "hostPort"),

@@ -79,7 +79,7 @@ def _scratch_volumes(job: Job, role: Role, replicas: Replicas) -> Iterator[tuple
     if on_disk and job.restarts_as_group and replicas.restart_policy is not RestartPolicy.NEVER:
         yield (
             "VolumeLostOnRestart",
-            f"A restart makes new pods, so what {role} pods keep in volume {some_of(on_disk)} is lost."
+            f"What {role} pods keep in volume {some_of(on_disk)} is lost whenever a restart needs a new pod."
             " Keep checkpoints on a PersistentVolumeClaim.",
         )
 

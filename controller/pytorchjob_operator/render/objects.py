@@ -25,6 +25,8 @@ def first_objects(job: Job, settings: Settings) -> Iterator[Json]:
     yield shared_service(job)
     for role, index in slots_with_service(job.shape, wiring):
         yield rank_service(job, wiring, role, index)
-    yield from map(PodFactory(job, settings, wiring).pod, range(job.shape.size))
+    factory = PodFactory(job, settings, wiring)
+    yield from factory.prerequisites()
+    yield from map(factory.pod, range(job.shape.size))
     if scaler := autoscaler(job, wiring):
         yield scaler

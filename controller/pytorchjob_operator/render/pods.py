@@ -4,11 +4,13 @@ from collections.abc import Collection, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
+from pytorchjob_operator.agent.protocol import AgentOptions
 from pytorchjob_operator.api import names
 from pytorchjob_operator.api.attempt import Wiring
 from pytorchjob_operator.api.job import Job, RestartPolicy, training_container
 from pytorchjob_operator.api.names import Json, Role
 from pytorchjob_operator.api.settings import Settings
+from pytorchjob_operator.render import agent
 from pytorchjob_operator.render.additions import Addition
 from pytorchjob_operator.render.admission import Admission, admission_for
 from pytorchjob_operator.render.environment import rank_environment
@@ -17,7 +19,7 @@ from pytorchjob_operator.render.images import rewrite_image
 from pytorchjob_operator.render.metadata import child_metadata, rank_labels
 from pytorchjob_operator.render.network import add_network, uses_shared_service
 from pytorchjob_operator.render.shared_memory import add_shared_memory
-from pytorchjob_operator.render.wait import add_wait, has_own_wait, must_wait
+from pytorchjob_operator.render.wait import add_wait, has_own_wait, must_wait, rank0_names
 
 
 @dataclass(slots=True)
@@ -31,11 +33,25 @@ class PodFactory:
     # Known where a pod joins a running group, which saves it the wait for an annotation.
     rank0_address: str = ""
     omitted: Collection[str] = ()
+    with_agent: bool = True
     _specs: dict[tuple[Role, bool], Json] = field(default_factory=dict, init=False)
     _admission: Admission | None = field(default=None, init=False)
+    _agent_roles: set[Role] = field(default_factory=set, init=False)
+    # The roles that restart in place, and the digest by which their pods are later found to be current.
+    _digests: dict[Role, str] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        self._admission = admission_for(self.settings)
+        self._admission, job = admission_for(self.settings), self.job
+        if self.with_agent and job.options.agent and Addition.AGENT not in self.omitted:
+            self._agent_roles = {role for role, r in job.replicas.items() if not agent.why_no_agent(job, r)}
+        for role in self._agent_roles:
+            replicas = job.replicas[role]
+            if agent.wants_restart_in_place(job, replicas) and not agent.why_not_in_place(replicas):
+                self._digests[role] = agent.pod_digest(job)
+
+    def prerequisites(self) -> list[Json]:
+        """What must exist before the pods."""
+        return [agent.agent_config_map(self.job)] if self._agent_roles else []
 
     def pod(self, rank: int) -> Json:
         job = self.job
@@ -80,7 +96,8 @@ class PodFactory:
         spec = deepcopy(job.replicas[role].pod_spec)
         policy = job.restart_policy(role)
         by_operator = job.restarts_as_group or policy is RestartPolicy.EXIT_CODE
-        spec["restartPolicy"] = str(RestartPolicy.NEVER if by_operator else policy)
+        policy = RestartPolicy.NEVER if by_operator else policy
+        spec["restartPolicy"] = str(RestartPolicy.ON_FAILURE if role in self._digests else policy)
         if job.options.log_tail_in_status and Addition.LOG_TAIL not in self.omitted:
             for container in (*(spec.get("initContainers") or ()), training_container(spec)):
                 container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
@@ -95,12 +112,32 @@ class PodFactory:
         add_gpu_settings(spec, settings.gpu)
         if job.options.shared_memory and Addition.SHARED_MEMORY not in self.omitted:
             add_shared_memory(spec)
+        options = self._agent_options(spec, role, waits=waits) if role in self._agent_roles else None
         if waits and not has_own_wait(spec):
-            add_wait(spec, job, self.wiring, settings)
+            skips_dns = bool(options and options.rank0_names and self.attempt_number)
+            add_wait(spec, job, self.wiring, settings, skips_dns=skips_dns)
+        if options:
+            agent.add_agent(spec, job, options)
         _use_site_registries(spec, settings)
         if self.avoided_nodes and Addition.NODE_AVOIDANCE not in self.omitted:
             _avoid(spec, self.avoided_nodes)
         return spec
+
+    def _agent_options(self, spec: Json, role: Role, *, waits: bool) -> AgentOptions:
+        job, container = self.job, training_container(spec)
+        env = rank_environment(job, self.wiring, self.attempt_number, job.shape.rank(role, 0) or 0)
+        own = {entry.get("name") for entry in container.get("env") or ()}
+        ours = env.firm.keys() | (env.yielding.keys() - own)
+        finds_rank0 = waits and job.restarts_as_group
+        return AgentOptions(
+            self.attempt_number,
+            in_place=role in self._digests,
+            with_text=job.options.log_tail_in_status
+            and container.get("terminationMessagePolicy") == "FallbackToLogsOnError",
+            rank0_names=" ".join(rank0_names(job, self.wiring, self.settings)) if finds_rank0 else "",
+            attempt_variables=" ".join(sorted(ours & {"PYTORCHJOB_ATTEMPT", "PET_RDZV_ID"})),
+            digest=self._digests.get(role, ""),
+        )
 
 
 def _use_site_registries(spec: Json, settings: Settings) -> None:

@@ -24,6 +24,7 @@ MOUNT_PATH = "/var/run/pytorchjob"
 
 # $1: rank 0's name. $2: another name for it, for use when the operator stays silent for two minutes: a
 # cached miss on that one does not delay the training container. $3: the file. A hold in it is not silence.
+# $4 is there if the agent sees to the name, so that only rank 0's start is waited for.
 # Each DNS replica has its own cache, and a rank that draws an old address hangs for two minutes. So many
 # answers in a row must agree, and still more once one has been wrong.
 # The kubelet expands "$(NAME)" and "$$" in a command, so neither may appear here.
@@ -49,6 +50,7 @@ while :; do
   [ "$want" = {RANK0_FINISHED} ] && exit 0
   if [ "$want" = {RANK0_NOT_READY} ]; then want= naps=0; fi
   if [ -n "$want" ]; then
+    [ -n "$4" ] && exit 0
     always_leads "$1" && exit 0
     need=80; sleep 1
   elif sleep 0.1 2>/dev/null; then naps=$((naps + 1))
@@ -98,15 +100,24 @@ def _resources(training: Json) -> Json:
     return resources
 
 
-def add_wait(pod_spec: Json, job: Job, wiring: Wiring, settings: Settings) -> None:
+def rank0_names(job: Job, wiring: Wiring, settings: Settings) -> list[str]:
+    """Its bare name, and its full one if that is ours to know."""
+    name = job.shape.pod_name(job.name, 0)
+    is_shared = uses_shared_service(job.replicas[job.shape.slot(0)[0]].pod_spec, wiring)
+    return [name, f"{name}.{shared_domain(job, settings.cluster_domain)}"] if is_shared else [name]
+
+
+def add_wait(
+    pod_spec: Json, job: Job, wiring: Wiring, settings: Settings, *, skips_dns: bool = False
+) -> None:
     training = training_container(pod_spec)
-    name = other_name = job.shape.pod_name(job.name, 0)
-    if uses_shared_service(job.replicas[job.shape.slot(0)[0]].pod_spec, wiring):
-        other_name = f"{name}.{shared_domain(job, settings.cluster_domain)}."
+    name, *full_names = rank0_names(job, wiring, settings)
+    other_name = f"{full_names[0]}." if full_names else name
+    arguments = [name, other_name, f"{MOUNT_PATH}/address", *(["skip-dns"] if skips_dns else [])]
     container = {
         "name": WAIT_CONTAINER,
         "image": settings.init_image or training["image"],
-        "command": ["sh", "-c", SCRIPT, WAIT_CONTAINER, name, other_name, f"{MOUNT_PATH}/address"],
+        "command": ["sh", "-c", SCRIPT, WAIT_CONTAINER, *arguments],
         "resources": _resources(training),
         "securityContext": _security_context(training),
         "volumeMounts": [{"name": WAIT_VOLUME, "mountPath": MOUNT_PATH, "readOnly": True}],

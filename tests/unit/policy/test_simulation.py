@@ -12,7 +12,9 @@ from pytorchjob_operator.api.job import RestartPolicy
 from pytorchjob_operator.api.times import format_time
 from pytorchjob_operator.policy import decide, planning
 from pytorchjob_operator.policy.advance import attempts, failures
-from pytorchjob_operator.policy.converge import release, removal
+from pytorchjob_operator.policy.converge import cleanup, release, removal
+from pytorchjob_operator.policy.converge.writes import Writes
+from pytorchjob_operator.policy.in_place import InPlace
 from pytorchjob_operator.policy.judge import recovery, success
 from pytorchjob_operator.policy.judge import stage as judge
 from pytorchjob_operator.policy.judge.findings import Restart
@@ -29,6 +31,7 @@ def test_every_invariant_holds_in_histories_that_meet_every_fault():
     tally = sum(map(run_history, range(150)), Counter())
     for seen in ("crashes", "lost replies", "restarts", "forced deletes", "Succeeded", "Failed"):
         assert tally[seen] > 10, tally
+    assert tally.keys() >= {"RestartedInPlace", "RestartInPlaceFailed"}, tally
 
 
 def wrap(patch, owner, name, wrapper):
@@ -54,6 +57,18 @@ def opens_while_old_pods_remain(patch):
         original(draft, replace(group, observed=replace(group.observed, pods=())))
 
     wrap(patch, attempts, "open_when_clear", careless)
+
+
+def skips_the_barrier(patch):
+    patch.setattr(attempts, "_has_all_stopped", lambda *_: True)
+
+
+def takes_an_old_runs_end_for_this_ones(patch):
+    patch.setattr(InPlace, "attempts_exit", property(lambda self: self.container.last_exit))
+
+
+def never_ends_a_waiting_pod(patch):
+    patch.setattr(cleanup, "end_waiting_pods", lambda *_, **__: Writes())
 
 
 def forgets_a_retired_pod(patch):
@@ -111,7 +126,7 @@ def stamps_every_pass(patch):
 
 
 def never_releases_workers(patch):
-    patch.setattr(release, "_rank0_address", lambda *_, **__: "")
+    patch.setattr(release, "rank0_address", lambda *_, **__: "")
 
 
 def lets_any_rank_decide(patch):
@@ -187,6 +202,9 @@ def blames_a_peer(patch):
     ("plant", "invariant"),
     [
         (opens_while_old_pods_remain, "two attempts overlap"),
+        (skips_the_barrier, "two attempts overlap"),
+        (takes_an_old_runs_end_for_this_ones, "counted twice"),
+        (never_ends_a_waiting_pod, "waits for an order for ever"),
         (forgets_a_retired_pod, "counted twice"),
         (does_not_count, "a restart was lost"),
         (forgets_which_pods_existed, "came back alone"),

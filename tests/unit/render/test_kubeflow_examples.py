@@ -58,7 +58,10 @@ def check_pod(manifest, role, index, pod, service):
     )
 
     (own,), (container,) = template["spec"]["containers"], pod["spec"]["containers"]
-    assert {key: value for key, value in own.items() if key != "env"}.items() <= container.items()
+    # The agent's words go in front.
+    own_words = len(own.get("command", ()))
+    assert container.get("command", [])[-own_words:] == own.get("command", [])
+    assert {k: v for k, v in own.items() if k not in ("env", "command")}.items() <= container.items()
     assert service["spec"]["ports"] == [
         {"name": "pytorchjob-port", "port": container["ports"][0]["containerPort"]}
     ]

@@ -4,9 +4,10 @@ import asyncio
 import sys
 from dataclasses import dataclass
 
+from pytorchjob_operator.agent.protocol import REPLAY_LINE, WAITING_LINE
 from pytorchjob_operator.api.text import one_line
 from pytorchjob_operator.cli.online.connection import Connection
-from pytorchjob_operator.cli.online.log_lines import Bookmark, batches_of_lines
+from pytorchjob_operator.cli.online.log_lines import Bookmark, Line, batches_of_lines
 from pytorchjob_operator.cli.online.log_request import LogRequest
 from pytorchjob_operator.cli.online.rank_pods import RankPod, Run
 from pytorchjob_operator.cli.online.tracker import Tracker
@@ -35,6 +36,8 @@ class Follower:
         self._tailed_run = first_run.number if first_run and self.was_there else None
         self._has_complained = False
         self._is_abandoned = False
+        self._has_shown_output = False
+        self._is_replaying = False
         self.task = asyncio.create_task(self._follow())
 
     def is_needed(self) -> bool:
@@ -70,6 +73,12 @@ class Follower:
                 # Proxies cut idle streams, and a pod's status lags its container.
                 await asyncio.sleep(_RECONNECT_SECONDS)
 
+    def _is_new(self, line: Line) -> bool:
+        """An agent's last container repeats the log of the one before, which may have been shown."""
+        self._is_replaying |= line.text == REPLAY_LINE and self._has_shown_output
+        self._has_shown_output |= line.text != WAITING_LINE
+        return self._bookmark.is_new(line) and not self._is_replaying
+
     async def _stream(self, run: Run) -> bool:
         since = self._bookmark.resume()
         query = self.request.query(self.pod, tail=run.number == self._tailed_run and not since)
@@ -80,9 +89,7 @@ class Follower:
             if named["metadata"]["uid"] != self.pod.uid:
                 return False
             async for lines in batches_of_lines(self.connection.log_chunks(self.pod.name, query)):
-                sys.stdout.writelines(
-                    self.request.format(self.rank, x) for x in lines if self._bookmark.is_new(x)
-                )
+                sys.stdout.writelines(self.request.format(self.rank, x) for x in lines if self._is_new(x))
                 sys.stdout.flush()
         except ApiError as error:
             if error.status in (401, 403):

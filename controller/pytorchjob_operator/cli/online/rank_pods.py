@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from pytorchjob_operator.agent import protocol
 from pytorchjob_operator.api.job import Shape
 from pytorchjob_operator.api.names import Json, Role
 from pytorchjob_operator.policy.containers import Container
@@ -22,6 +23,7 @@ PASSING = frozenset(
         "Initializing",
         "WaitingForRank0",
         "Terminating",
+        "Restarting",
     }
 )
 
@@ -84,7 +86,7 @@ def _word(pod: Pod) -> str:
             return RUNNING
         case Finished():
             return SUCCEEDED
-        case Lost() if pod.ending:
+        case Lost() if pod.ending and not (pod.in_place and pod.ended_by_itself):
             # A deadline on the pod is how the operator stops a rank and keeps its log.
             return "Stopped" if pod.ending.reason == "DeadlineExceeded" else pod.ending.reason
         case Lost(container=None) if not pod.training.exit:
@@ -95,6 +97,10 @@ def _word(pod: Pod) -> str:
 def _what_it_waits_for(pod: Pod) -> str:
     if not pod.node:
         return (pod.unscheduled and pod.unscheduled.reason) or "Pending"
+    if pod.in_place and pod.is_live and pod.training.last_exit:
+        end = pod.training.exit
+        if end is None or (end.record and end.record.state == protocol.STOPPED):
+            return pod.training.obstacle or "Restarting"
     if (own := _container_word(pod.training) or pod.phase) != "PodInitializing":
         return own
     for init in filter(None, (pod.blocked, pod.failed_init, pod.wait)):

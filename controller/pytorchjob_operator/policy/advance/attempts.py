@@ -1,5 +1,6 @@
-"""Opens and closes attempts. None opens while a pod of another exists, so their ranks never meet."""
+"""Opens and closes attempts. None opens while a rank of another may run, so their ranks never meet."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 
@@ -11,14 +12,17 @@ from pytorchjob_operator.policy.advance.changes import Change
 from pytorchjob_operator.policy.advance.draft import Draft
 from pytorchjob_operator.policy.judge.findings import StallUnknown
 from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.plan import Kind
+from pytorchjob_operator.policy.pod import Pod
 from pytorchjob_operator.render.additions import Addition, refused_addition
+from pytorchjob_operator.render.agent import has_agent
 from pytorchjob_operator.render.wiring import chosen_port, new_wiring
 
 PORT_RETRY_SECONDS = 5
 
 
 def close(draft: Draft) -> None:
-    """Makes all pods of the attempt ones to remove."""
+    """Makes all pods of the attempt ones to remove, unless `in_place_until` is then set."""
     ended = draft.attempt
     draft.attempt = Attempt(
         number=ended.number + 1,
@@ -30,6 +34,7 @@ def close(draft: Draft) -> None:
         omitted=ended.omitted,
         last_error=ended.last_error,
         error_repeats=ended.error_repeats,
+        short_repeats=ended.short_repeats,
     )
     draft.attempt.backoff_level = ended.backoff_level
     if ended.stall_unknown == StallUnknown.BUFFERED_PROGRESS_BAR:
@@ -38,16 +43,25 @@ def close(draft: Draft) -> None:
 
 def open_when_clear(draft: Draft, group: Group) -> None:
     job, attempt = group.job, draft.attempt
-    if attempt.not_before is not None and draft.now < attempt.not_before:
-        draft.look_again_at = attempt.not_before
+    staying = group.staying_pods if attempt.in_place_until is not None else {}
+    if not _has_all_stopped(draft, staying.values()):
+        return
+    # The order to start is what wakes a kubelet that has backed off, so it must not come too early.
+    restarts_at = (pod.in_place.restart_due_at for pod in staying.values() if pod.in_place)
+    if draft.now < (due_at := max([attempt.not_before or 0, *restarts_at])):
+        draft.look_again_at = due_at
         return
     # A mistyped option holds a new job back, but never costs a job that has run its restart.
-    if group.observed.pods or group.blocking_problems or (job.option_problems and attempt.number == 0):
+    has_old_pods = len(group.observed.pods) > len(staying)
+    if has_old_pods or group.blocking_problems or (job.option_problems and attempt.number == 0):
         return
     port = _port(attempt, group)
     if port is None:
         draft.changes.append(Change.NO_FREE_PORT)
         draft.look_again_at = draft.now + PORT_RETRY_SECONDS
+        return
+    if staying and attempt.wiring and port != attempt.wiring.port:
+        attempt.in_place_until = None
         return
     if attempt.spec_digest != job.digest:
         draft.changes.append(Change.OPENED_FROM_NEW_SPEC)
@@ -56,9 +70,26 @@ def open_when_clear(draft: Draft, group: Group) -> None:
     attempt.opened_at, attempt.not_before, attempt.cause_in_doubt = draft.now, None, False
     attempt.shape, attempt.rules, attempt.spec_digest = job.as_opened.shape, AttemptRules.of(job), job.digest
     attempt.wiring = new_wiring(job, attempt.number, port)
+    attempt.with_agent, attempt.in_place_until = job.options.agent, None
+    attempt.kept, attempt.seen_ranks = set(staying), set(staying)
+    if staying:
+        draft.changes.append(Change.RESTARTED_IN_PLACE)
     _make_up_for_omissions(attempt)
     if draft.status.conditions.holds(State.RUNNING):
         draft.status.conditions.drop(State.RUNNING)
+
+
+def _has_all_stopped(draft: Draft, staying: Iterable[Pod]) -> bool:
+    """The barrier. If it takes too long, no pod stays."""
+    until = draft.attempt.in_place_until
+    if until is None or all(pod.training.exit for pod in staying):
+        return True
+    if draft.now < until:
+        draft.look_again_at = until
+    else:
+        draft.attempt.in_place_until = None
+        draft.changes.append(Change.BARRIER_FAILED)
+    return False
 
 
 def _port(attempt: Attempt, group: Group) -> int | None:
@@ -95,11 +126,13 @@ def note_running(draft: Draft, group: Group) -> None:
 def omit_refused_addition(draft: Draft, group: Group) -> None:
     """Pods that the cluster refuses for something that we added are made without it."""
     refusal, attempt = group.observed.refusal, draft.attempt
-    if (
-        refusal
-        and refusal.kind == "Pod"
-        and (addition := refused_addition(group.job, refusal.message, attempt.omitted))
-    ):
+    addition = None
+    if refusal and refusal.kind is Kind.CONFIG_MAP and Addition.AGENT not in attempt.omitted:
+        addition = Addition.AGENT
+    elif refusal and refusal.kind is Kind.POD:
+        absent = () if attempt.with_agent and has_agent(group.job) else (Addition.AGENT,)
+        addition = refused_addition(group.job, refusal.message, attempt.omitted.union(absent))
+    if addition:
         attempt.omitted = attempt.omitted | {str(addition)}
         _make_up_for_omissions(attempt)
         draft.changes.append(Change.ADDITION_OMITTED)

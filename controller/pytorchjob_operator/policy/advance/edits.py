@@ -61,10 +61,10 @@ def follow_edit(draft: Draft, group: Group) -> None:
 
 
 def obey_restart_request(draft: Draft, group: Group) -> None:
-    """Between attempts a restart is already under way, so the request only ends its back-off."""
+    """Between attempts a restart is already under way, so the request only makes it at once, in new pods."""
     attempt, request = draft.attempt, group.job.annotations.get(RESTART_ANNOTATION, "")
     if not request or request == attempt.restart_request or group.blocking_problems:
         return
-    attempt.restart_request, attempt.not_before = request, None
+    attempt.restart_request, attempt.not_before, attempt.in_place_until = request, None, None
     if draft.is_open:
         restart_on_request(draft, group)

@@ -1,32 +1,38 @@
 """Puts failures and restarts on record. Pods are removed only because of what is recorded here."""
 
-import re
 from collections.abc import Collection
 from dataclasses import replace
 
 from pytorchjob_operator.api.attempt_parts import LikelyRoot
 from pytorchjob_operator.api.conditions import State
-from pytorchjob_operator.api.digest import digest
 from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.api.status import Diagnosis, Failure
 from pytorchjob_operator.policy.advance import attempts, backoff
 from pytorchjob_operator.policy.advance.changes import Change
 from pytorchjob_operator.policy.advance.draft import Draft
 from pytorchjob_operator.policy.judge.findings import RemakePods, Restart
+from pytorchjob_operator.policy.judge.repeats import (
+    CRASH_LOOP_REPEATS,
+    error_digest,
+    error_text,
+    repeats_without_progress,
+)
 from pytorchjob_operator.policy.observe.causes import CauseKind
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observe.rank_state import Lost
+from pytorchjob_operator.render.additions import Addition
 
 FAILURES_KEPT = 10
-# Steps, sizes, addresses and process ids differ between two runs into one error.
-_VARYING = re.compile(r"0x[0-9a-f]+|[0-9]+")
+# Beyond its grace period, for a container to hear of an order to stop, and for its end to be reported.
+STOP_SLACK_SECONDS = 30
 # These are about the whole job, and name a pod only if one stands out.
 _OF_THE_JOB = (Reason.START_DEADLINE_EXCEEDED, Reason.RESTART_REQUESTED)
 
 
 def _cause(group: Group, loss: Lost) -> Diagnosis:
     names_no_pod = loss.pod is None and loss.reason in _OF_THE_JOB
-    return Diagnosis(loss.reason, "", "" if names_no_pod else group.pod_name(loss.rank), loss.node)
+    pod = "" if names_no_pod else group.pod_name(loss.rank)
+    return Diagnosis(loss.reason, "", pod, loss.node, loss.log.rank if loss.log else None)
 
 
 def record_failure(draft: Draft, group: Group, loss: Lost, *, counted: bool) -> None:
@@ -48,6 +54,7 @@ def _count(draft: Draft, group: Group, restart: Restart) -> None:
     draft.status.restarts += loss.restarts
     if restart.counted:
         draft.status.counted_restarts += loss.restarts
+        draft.attempt.short_repeats = repeats_without_progress(group, loss)
         _note_repeats(draft, loss)
     record_failure(draft, group, loss, counted=restart.counted)
 
@@ -55,8 +62,7 @@ def _count(draft: Draft, group: Group, restart: Restart) -> None:
 def _note_repeats(draft: Draft, loss: Lost) -> None:
     """Failures with no text are alike only if they come in close succession."""
     attempt, failures = draft.attempt, draft.status.failures
-    text = _VARYING.sub("0", loss.log.error if loss.log else "")
-    error = digest([str(loss.reason), loss.exit_code, text])
+    text, error = error_text(loss), error_digest(loss)
     is_soon = bool(failures) and draft.now - failures[-1].time < backoff.STABLE_SECONDS
     is_repeat = error == attempt.last_error and (text or is_soon)
     attempt.last_error, attempt.error_repeats = (
@@ -78,9 +84,19 @@ def restart_group(draft: Draft, group: Group, restart: Restart | None) -> None:
     attempts.close(draft)
     attempt = draft.attempt
     attempt.backoff_level, attempt.not_before = level, not_before
+    attempt.in_place_until = _in_place_until(draft, group, restart)
     attempt.cause_in_doubt = (
         restart is not None and not (restart.loss.witness or restart.loss).kind.names_a_cause
     )
+
+
+def _in_place_until(draft: Draft, group: Group, restart: Restart | None) -> float | None:
+    """None for new pods: what keeps failing may lie in a volume, and what never started needs scheduling."""
+    is_loop = restart is not None and restart.counted and draft.attempt.error_repeats >= CRASH_LOOP_REPEATS
+    graces = [group.restart_grace(pod) for pod in group.current_pods.values() if pod.in_place]
+    if not graces or is_loop or (restart and restart.loss.reason is Reason.START_DEADLINE_EXCEEDED):
+        return None
+    return draft.now + max(graces) + STOP_SLACK_SECONDS
 
 
 def restart_on_request(draft: Draft, group: Group) -> None:
@@ -110,7 +126,10 @@ def replace_ranks(draft: Draft, group: Group, restarts: tuple[Restart, ...]) -> 
 
 def remake_pods(draft: Draft, group: Group, remake: RemakePods) -> None:
     attempt = draft.attempt
-    _retire(draft, group, (*remake.without_wait, *remake.with_wait))
+    _retire(draft, group, (*remake.without_wait, *remake.with_wait, *remake.without_agent))
+    if remake.without_agent and Addition.AGENT not in attempt.omitted:
+        attempt.omitted = attempt.omitted | {str(Addition.AGENT)}
+        draft.changes.append(Change.AGENT_OMITTED)
     attempt.rank_backoffs = backoff.of_ranks(attempt, remake.with_wait, draft.now)
     if roles := {group.current_pods[rank].role for rank in remake.without_wait} - attempt.without_wait:
         attempt.without_wait = attempt.without_wait | roles

@@ -5,6 +5,7 @@ from pytorchjob_operator.policy.advance import adoption, attempts, edits, failur
 from pytorchjob_operator.policy.advance.changes import Advanced, Change
 from pytorchjob_operator.policy.advance.draft import Draft
 from pytorchjob_operator.policy.judge.findings import (
+    BarrierFailed,
     CorrectRoot,
     Fail,
     Finding,
@@ -64,6 +65,9 @@ def _record(draft: Draft, group: Group, finding: Finding) -> None:
             failures.await_reports(draft, root)
         case RemakePods():
             failures.remake_pods(draft, group, finding)
+        case BarrierFailed():
+            attempts.close(draft)
+            draft.changes.append(Change.BARRIER_FAILED)
         case ReplaceRanks(restarts):
             failures.replace_ranks(draft, group, restarts)
         case RestartGroup(restart):

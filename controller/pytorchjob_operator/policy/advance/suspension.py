@@ -11,7 +11,7 @@ RESUMED_REASON = "PyTorchJobResumed"
 def suspend(draft: Draft) -> None:
     if draft.is_open:
         attempts.close(draft)
-    draft.attempt.not_before = draft.attempt.wiring = None
+    draft.attempt.not_before = draft.attempt.in_place_until = draft.attempt.wiring = None
     draft.enter(State.SUSPENDED)
 
 

@@ -1,4 +1,4 @@
-"""The one, final result of a job. Once the result is known, the verdict waits only for sidecars."""
+"""The one, final result of a job. Once the result is known, the verdict waits only for sidecars and a log."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,8 @@ from pytorchjob_operator.policy.judge.findings import Fail, Finding, Succeed
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observe.success_policy import deciding_ranks
 from pytorchjob_operator.policy.pod import Pod
+
+LOG_SECONDS = 10
 
 
 def succeed(draft: Draft, group: Group, success: Succeed) -> None:
@@ -27,14 +29,25 @@ def fail(draft: Draft, group: Group, failure: Fail) -> None:
     if not draft.is_open:
         # So that a later edit can be told from the spec that failed.
         draft.attempt.spec_digest = group.job.digest
-    draft.attempt.failed_at = draft.now
+    draft.attempt.failed_at, draft.attempt.in_place_until = draft.now, None
     finish_failing(draft, group, draft.now)
 
 
 def finish_failing(draft: Draft, group: Group, failed_at: float) -> None:
     roots = {failure.cause.pod for failure in draft.status.failures[-1:] if failure.time >= int(failed_at)}
-    pods = (pod for pod in group.current_pods.values() if pod.name in roots and not pod.restarts_in_place)
+    pods = [pod for pod in group.current_pods.values() if pod.name in roots and not pod.restarts_in_place]
+    if draft.now < failed_at + LOG_SECONDS and any(_hides_its_log(pod, draft.now) for pod in pods):
+        draft.look_again_at = failed_at + LOG_SECONDS
+        return
     _give_after_sidecars(draft, group, State.FAILED, pods, failed_at)
+
+
+def _hides_its_log(pod: Pod, now: float) -> bool:
+    """Clients read the log as soon as they see the verdict, and would get that of a container that waits."""
+    end, in_place = pod.training.exit, pod.in_place
+    if in_place is None or end is None or not pod.waits_for_an_order:
+        return False
+    return not (in_place.is_in_long_backoff(now) or (end.record and end.record.is_replayed))
 
 
 def _give_after_sidecars(

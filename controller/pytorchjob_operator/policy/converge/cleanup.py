@@ -2,6 +2,7 @@
 
 from pytorchjob_operator.api.conditions import State
 from pytorchjob_operator.policy.converge.children import remove_children
+from pytorchjob_operator.policy.converge.orders import end_waiting_pods
 from pytorchjob_operator.policy.converge.removal import remove_pods
 from pytorchjob_operator.policy.converge.writes import Writes, combined
 from pytorchjob_operator.policy.observe.group import Group
@@ -24,6 +25,8 @@ def clean_up(group: Group, verdict: State) -> Writes:
     # With no record, it finished before this operator was installed.
     if status.attempt is not None:
         parts.append(_end_admission(group))
+        if job.clean_pod_policy != "All":
+            parts.append(end_waiting_pods(group, may_stop=True, spares_sidecars=not _is_time_to_stop(group)))
         if job.clean_pod_policy is None:
             parts.append(_stop_pods(group))
     return combined(*parts)
@@ -53,16 +56,24 @@ def _delete_pods(group: Group, *, everything: bool) -> Writes:
     )
 
 
+def _stop_at(group: Group) -> float:
+    succeeded_at = group.attempt.succeeded_at
+    return succeeded_at + group.job.options.finish_grace_seconds if succeeded_at else group.now
+
+
+def _is_time_to_stop(group: Group) -> bool:
+    return group.job.clean_pod_policy is None and group.now >= _stop_at(group)
+
+
 def _stop_pods(group: Group) -> Writes:
     """Frees the GPUs and keeps the logs. A pod that has no node has no logs, and no kubelet to stop it."""
-    live, succeeded_at = [pod for pod in group.observed.pods if pod.is_live], group.attempt.succeeded_at
-    stop_at = succeeded_at + group.job.options.finish_grace_seconds if succeeded_at else group.now
+    live, stop_at = [pod for pod in group.observed.pods if pod.is_live], _stop_at(group)
     if live and group.now < stop_at:
         return Writes(look_again_at=stop_at)
     stops = tuple(
         Patch(Kind.POD, pod.name, pod.uid, {"spec": {"activeDeadlineSeconds": STOP_DEADLINE}})
         for pod in live
-        if pod.node and pod.deleted_at is None and not pod.told_to_stop
+        if pod.node and pod.deleted_at is None and not pod.told_to_stop and not pod.waits_for_an_order
         if pod.sidecars_running or pod.restarts_in_place or not pod.training.exit
     )
     removals = remove_pods(group, (pod for pod in live if not pod.node or pod.deleted_at is not None))

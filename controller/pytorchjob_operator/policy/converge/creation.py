@@ -1,21 +1,16 @@
 """Makes the pods and Services that an open attempt lacks."""
 
-from collections import Counter
-
 from pytorchjob_operator.api.job import Job
 from pytorchjob_operator.api.names import Json
-from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.policy.converge.children import missing_autoscaler, missing_services
 from pytorchjob_operator.policy.converge.release import address_for_new_pods
 from pytorchjob_operator.policy.converge.writes import Writes
 from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.nodes import avoided_nodes
 from pytorchjob_operator.policy.plan import MAX_WRITES_PER_PASS, Kind
 from pytorchjob_operator.policy.timers import earliest
 from pytorchjob_operator.render.admission import Hold, admission_for
 from pytorchjob_operator.render.pods import PodFactory
-
-FAILURES_TO_AVOID_A_NODE = 2
-_NOT_THE_NODES_FAULT = (Reason.POD_DELETED, Reason.EXITED, Reason.HUNG, Reason.STALLED, Reason.PREEMPTED)
 
 
 def create_missing(group: Group, job: Job) -> Writes:
@@ -28,10 +23,18 @@ def create_missing(group: Group, job: Job) -> Writes:
     request, hold = _ask_for_admission(group, job)
     if ranks and hold:
         return Writes(creates=(request,), hold=hold, look_again_at=look_again_at)
-    pods = _render(group, job, ranks[:MAX_WRITES_PER_PASS]) if ranks else []
+    prerequisites, pods = _render(group, job, ranks[:MAX_WRITES_PER_PASS]) if ranks else ([], [])
     first_services, other_services = missing_services(group)
     first = 1 if ranks[:1] == [0] else 0
-    stages = (request, first_services, pods[:first], pods[first:], other_services, missing_autoscaler(group))
+    stages = (
+        request,
+        first_services,
+        prerequisites,
+        pods[:first],
+        pods[first:],
+        other_services,
+        missing_autoscaler(group),
+    )
     return Writes(creates=stages, look_again_at=look_again_at)
 
 
@@ -45,19 +48,18 @@ def _ask_for_admission(group: Group, job: Job) -> tuple[list[Json], Hold | None]
     return [] if stored or unreadable else [admission.object_for(job)], hold
 
 
-def _render(group: Group, job: Job, ranks: list[int]) -> list[Json]:
-    attempt, failures = group.attempt, group.status.failures
-    blamed = Counter(f.cause.node for f in failures if f.cause.reason not in _NOT_THE_NODES_FAULT)
+def _render(group: Group, job: Job, ranks: list[int]) -> tuple[list[Json], list[Json]]:
+    """What the pods need, and the pods."""
+    attempt = group.attempt
     factory = PodFactory(
         job,
         group.settings,
         group.wiring,
         attempt.number,
-        avoided_nodes=sorted(
-            node for node, count in blamed.items() if node and count >= FAILURES_TO_AVOID_A_NODE
-        ),
+        avoided_nodes=avoided_nodes(group.status.failures),
         without_wait=attempt.without_wait,
         rank0_address=address_for_new_pods(group),
         omitted=attempt.omitted,
+        with_agent=attempt.with_agent,
     )
-    return [factory.pod(rank) for rank in ranks]
+    return factory.prerequisites(), [factory.pod(rank) for rank in ranks]

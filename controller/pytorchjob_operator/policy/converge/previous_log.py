@@ -28,8 +28,10 @@ def with_root_log_saved(group: Group, writes: Writes) -> Writes:
         # It may be gone already, and what was saved while it was there says more.
         return combined(writes, Writes(requests=(request,)))
     rank = group.attempt.shape.rank(pod.role, pod.index) or 0
+    has_moved_on = rank in group.attempt.kept and pod.training.exit is None
+    attempt = pod.attempt - has_moved_on
     save = SaveLogRequest(
-        request, group.status.restarts, previous_log(group.job, rank, pod.name, pod.attempt, answer.text)
+        request, group.status.restarts, previous_log(group.job, rank, pod.name, attempt, answer.text)
     )
     return combined(writes, Writes(requests=(request, save), look_again_at=until))
 
@@ -45,8 +47,13 @@ def _root_pod(group: Group) -> tuple[Pod | None, float | None]:
         if pod.name == last.cause.pod and pod.attempt == last.attempt:
             return pod, None
     until = last.time + SAVE_WITHIN_SECONDS
-    if group.now >= until or last.attempt != group.attempt.number:
+    if group.now >= until:
         return None, None
     named = (pod for pod in group.current_pods.values() if pod.name == last.cause.pod)
+    if last.attempt == group.attempt.number - 1:
+        # It has stayed, and its container's previous run is still the one that failed.
+        return next((pod for pod in named if pod.in_place and pod.training.previous_exit), None), until
+    if last.attempt != group.attempt.number:
+        return None, None
     # Not the pod that has replaced it.
     return next((pod for pod in named if pod.created_at < last.time or pod.training.last_exit), None), until

@@ -11,7 +11,7 @@ from pytorchjob_operator.policy.timers import earliest
 HOLD_AFTER_SECONDS = 60
 
 
-def _rank0_address(group: Group, *, for_rank0: bool = False) -> str:
+def rank0_address(group: Group, *, for_rank0: bool = False) -> str:
     """Empty while the others must wait. Under hostNetwork rank 0 waits too, for its own name."""
     attempt, rank0 = group.attempt, group.current_pods.get(0)
     if 0 in group.finished:
@@ -27,11 +27,11 @@ def _rank0_address(group: Group, *, for_rank0: bool = False) -> str:
 def address_for_new_pods(group: Group) -> str:
     """It saves them a write later. Rank 0's own init containers may take any time, so they mean a hold."""
     rank0_spec = group.job.replicas[group.attempt.shape.slot(0)[0]].pod_spec
-    return _rank0_address(group) or (RANK0_NOT_READY if rank0_spec.get("initContainers") else "")
+    return rank0_address(group) or (RANK0_NOT_READY if rank0_spec.get("initContainers") else "")
 
 
 def release_waiting(group: Group) -> Writes:
-    address, own_address = _rank0_address(group), _rank0_address(group, for_rank0=True)
+    address, own_address = rank0_address(group), rank0_address(group, for_rank0=True)
     patches, holds_at = [], []
     for rank, pod in group.current_pods.items():
         if pod.wait is None or not pod.is_live or pod.deleted_at is not None:

@@ -11,7 +11,10 @@ from pytorchjob_operator.policy.timers import earliest
 
 
 def remove_stale_pods(group: Group) -> Writes:
-    pods = (pod for pod in group.stale_pods if not _is_kept_for_its_log(group, pod))
+    staying = {pod.uid for pod in group.staying_pods.values()}
+    pods = (
+        pod for pod in group.stale_pods if pod.uid not in staying and not _is_kept_for_its_log(group, pod)
+    )
     is_restart = not group.is_open and not group.job.suspend
     return remove_pods(group, pods, group.job.options.restart_grace_seconds if is_restart else None)
 

@@ -3,6 +3,7 @@
 from pytorchjob_operator.policy.converge.children import remove_children, update_children
 from pytorchjob_operator.policy.converge.cleanup import clean_up
 from pytorchjob_operator.policy.converge.creation import create_missing
+from pytorchjob_operator.policy.converge.orders import end_waiting_pods, start_kept_pods, stop_staying_pods
 from pytorchjob_operator.policy.converge.previous_log import with_root_log_saved
 from pytorchjob_operator.policy.converge.release import release_waiting
 from pytorchjob_operator.policy.converge.removal import remove_stale_pods
@@ -19,15 +20,15 @@ def _writes(group: Group) -> Writes:
     if verdict := group.status.conditions.verdict:
         return combined(clean_up(group, verdict), release_waiting(group) if 0 in group.finished else Writes())
     if attempt.failed_at is not None:
-        return Writes()
+        return end_waiting_pods(group, may_stop=False)
     if group.phase is Phase.WAITING:
         children = group.observed.children.values() if group.job.suspend else ()
-        return combined(remove_stale_pods(group), remove_children(children))
+        return combined(stop_staying_pods(group), remove_stale_pods(group), remove_children(children))
     parts = [remove_stale_pods(group), release_waiting(group)]
     is_ending = attempt.finish_seen_at is not None or attempt.succeeded_at is not None
     # An edit waits while a loss is judged, and until then its pods might not fit the attempt.
     awaits_edit = attempt.first_failure_at is not None and group.job.digest != attempt.spec_digest
     if not (is_ending or awaits_edit or group.blocking_problems):
         job = group.job_as_run
-        parts += [update_children(group, job), create_missing(group, job)]
+        parts += [start_kept_pods(group), update_children(group, job), create_missing(group, job)]
     return combined(*parts)

@@ -13,7 +13,10 @@ _GAP_LINES = 15
 _RANK = re.compile(r"\[rank\d+\]")
 _ANY_CLASS = re.compile(rf"{PREFIX}(\w+\.)*[A-Z]\w*(:|$)")
 # These only say that a child process or another rank failed.
-_WRAPPER = re.compile(r"Process(Raised|Exited)Exception|DeadlockDetectedException|CalledProcessError")
+_WRAPPER = re.compile(
+    r"Process(Raised|Exited)Exception|DeadlockDetectedException|CalledProcessError"
+    r"|: Caught \w+ in (DataLoader worker|pin memory thread|replica \d)"
+)
 # The rest of a long message, or one of c10d's records.
 NOT_ORDINARY = re.compile(rf"(\[\w+\]: ?)*\t|{PREFIX}\[?[EWI]\d{{4}} ")
 _ERROR_WORD = re.compile(

@@ -45,6 +45,10 @@ class LogTail:
     signal: str = ""
     # As its lines show.
     launcher: Launcher | None = None
+    # From the agent: the process' global rank, the user's file and line, and the exact time.
+    rank: int | None = None
+    place: str = ""
+    raised_at: float | None = None
 
 
 def read_log_tail(text: str) -> LogTail:

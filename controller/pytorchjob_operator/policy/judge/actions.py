@@ -2,6 +2,7 @@
 
 from pytorchjob_operator.api.job import RestartPolicy
 from pytorchjob_operator.policy.judge.findings import Fail, FailureRule, Restart
+from pytorchjob_operator.policy.judge.repeats import repeats_without_progress
 from pytorchjob_operator.policy.observe.causes import CauseKind
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observe.rank_state import Lost
@@ -29,4 +30,7 @@ def action_for(group: Group, root: Lost, counted_restarts: int) -> FailureAction
         return Fail(FailureRule.EXIT_CODE_POLICY, root)
     if job.backoff_limit is not None and counted_restarts + root.restarts > job.backoff_limit:
         return Fail(FailureRule.BACKOFF_LIMIT, root)
+    limit = job.options.repeated_failure_limit
+    if limit is not None and repeats_without_progress(group, root) >= limit:
+        return Fail(FailureRule.REPEATED_FAILURE, root)
     return Restart(root, counted=True)

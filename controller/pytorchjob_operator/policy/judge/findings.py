@@ -14,6 +14,7 @@ class FailureRule(Enum):
     FATAL_EXIT_CODE = auto()
     EXIT_CODE_POLICY = auto()
     BACKOFF_LIMIT = auto()
+    REPEATED_FAILURE = auto()
     DEADLINE = auto()
     INVALID_SPEC = auto()
 
@@ -70,10 +71,17 @@ class RestartGroup:
 
 @dataclass(frozen=True, slots=True)
 class RemakePods:
-    """Our wait container has failed in these ranks. That is no restart, and happens even under Never."""
+    """Our wait container or agent has failed in these ranks. That is no restart, and happens under Never."""
 
     without_wait: tuple[int, ...]
     with_wait: tuple[int, ...]
+    # The first is one in which it has failed.
+    without_agent: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class BarrierFailed:
+    """A pod that has stayed does not start. All are replaced, and that is no restart."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +110,7 @@ Finding = (
     | ReplaceRanks
     | RestartGroup
     | RemakePods
+    | BarrierFailed
     | CorrectRoot
     | Fail
     | Succeed

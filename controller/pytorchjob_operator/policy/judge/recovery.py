@@ -116,6 +116,9 @@ def _is_plainly_odd(group: Group, root: Lost) -> bool:
 def _settle_seconds(group: Group, root: Lost, *, ends_job: bool) -> float:
     if root.kind is CauseKind.DISRUPTION and not (ends_job and group.training):
         return 0
+    if _may_be_a_shutdown(root) and _may_have_been_told_to_stop(root):
+        # Its kubelet has yet to say why.
+        return SETTLE_SECONDS
     # A kill may be the aftermath of a fatal exit code that is not yet reported.
     if root.kind.is_a_kill and not ends_job and not (group.training and group.job.options.fatal_exit_codes):
         return 0
@@ -135,6 +138,10 @@ def _may_be_a_shutdown(loss: Lost) -> bool:
         and loss.exit is not None
         and pod.may_be_shutting_down
     )
+
+
+def _may_have_been_told_to_stop(loss: Lost) -> bool:
+    return bool((loss.exit and loss.exit.was_signalled) or (loss.container and loss.container.is_probed))
 
 
 def _first_failure_at(group: Group) -> float:

@@ -22,7 +22,7 @@ _ABORT_EXITS = (134, 139)
 
 def likeliest_root(group: Group, losses: Sequence[Lost]) -> Lost:
     """Among the ranks that are lost; or, where none of them names a cause, a rank whose node is down."""
-    root = min(_possible_causes(group, losses), key=lambda loss: (loss.kind, loss.order))
+    root = min(_possible_causes(group, losses), key=lambda loss: (loss.kind, loss.exact_order))
     if root.kind.names_a_cause:
         return root
     for rank in sorted(group.training):
@@ -49,7 +49,7 @@ def _possible_causes(group: Group, losses: Sequence[Lost]) -> list[Lost]:
         if loss.kind is CauseKind.SIGNAL and loss.exit_code in _ABORT_EXITS and loss.time == listed_at:
             return False
         if loss.kind is not CauseKind.DISRUPTION:
-            return loss.time is None or loss.time <= last_exit
+            return loss.time is None or min(loss.time, loss.exact_order[0] // 1) <= last_exit
         return not (seen_first and loss.is_deletion) and (loss.time is None or loss.time <= last_disruption)
 
     return [loss for loss in losses if is_possible(loss)] or list(losses)

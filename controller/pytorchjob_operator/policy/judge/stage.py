@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from pytorchjob_operator.api.conditions import State
+from pytorchjob_operator.policy.judge.agent import judge_restarted_containers, unusable_agents
 from pytorchjob_operator.policy.judge.corrections import judge_ended_attempt
 from pytorchjob_operator.policy.judge.findings import Fail, FailureRule, Healthy, Judgement
 from pytorchjob_operator.policy.judge.recovery import judge_losses
@@ -20,7 +21,7 @@ def judge(group: Group) -> Judgement:
         return judge_after_success(group)
     if group.phase is Phase.FINISHED or attempt.failed_at is not None:
         return Judgement(Healthy())
-    if remake := failed_waits(group):
+    if remake := failed_waits(group) or unusable_agents(group):
         return Judgement(remake)
 
     deciders = deciding_ranks(group)
@@ -34,13 +35,15 @@ def judge(group: Group) -> Judgement:
     if deadline is not None and group.now >= deadline:
         return Judgement(Fail(FailureRule.DEADLINE))
 
+    times = [deadline]
     if group.phase is Phase.WAITING:
         judgement = judge_ended_attempt(group)
     elif group.losses:
         judgement = judge_losses(group, needs_whole_group=bool(deciders))
-    else:
+    elif isinstance((judgement := judge_restarted_containers(group)).finding, Healthy):
+        times.append(judgement.look_again_at)
         judgement = judge_timeouts(group)
-    return replace(judgement, look_again_at=earliest([judgement.look_again_at, deadline]))
+    return replace(judgement, look_again_at=earliest([judgement.look_again_at, *times]))
 
 
 def _needs_a_pod_from_a_bad_spec(group: Group) -> bool:

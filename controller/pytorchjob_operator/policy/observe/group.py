@@ -1,7 +1,7 @@
 """A job at one moment: its record, its pods, and the state of each rank."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from pytorchjob_operator.api.attempt import Attempt, Wiring
@@ -52,6 +52,8 @@ class Group:
     has_run: bool = False
     # When the passing of time alone will next change a rank's state.
     look_again_at: float | None = None
+    # By rank: those of `stale_pods` that can stay for the attempt that is about to open.
+    staying_pods: Mapping[int, Pod] = field(default_factory=dict)
 
     @property
     def phase(self) -> Phase:
@@ -120,6 +122,11 @@ class Group:
         }
         options = replace(job.options, restart_scope="Group" if rules.restarts_as_group else "Pod")
         return replace(job, replicas=replicas, options=options)
+
+    def restart_grace(self, pod: Pod) -> int:
+        """How long a rank gets to stop in a group restart."""
+        longest = self.job.options.restart_grace_seconds
+        return pod.grace_seconds if longest is None else min(pod.grace_seconds, max(longest, 1))
 
     def pod_name(self, rank: int) -> str:
         return self.attempt.shape.pod_name(self.job.name, rank)

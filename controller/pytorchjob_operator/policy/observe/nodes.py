@@ -1,13 +1,24 @@
 """When a node counts as lost. One that is only cut off may still run its pods, so this is patient."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 
 from pytorchjob_operator.api.job import Job
 from pytorchjob_operator.api.names import Json
+from pytorchjob_operator.api.reasons import Reason
+from pytorchjob_operator.api.status import Failure
 from pytorchjob_operator.policy.observed import Observed
 from pytorchjob_operator.policy.pod import Pod
 
 _UNREACHABLE_TAINT = "node.kubernetes.io/unreachable"
+FAILURES_TO_AVOID_A_NODE = 2
+_NOT_THE_NODES_FAULT = (Reason.POD_DELETED, Reason.EXITED, Reason.HUNG, Reason.STALLED, Reason.PREEMPTED)
+
+
+def avoided_nodes(failures: Sequence[Failure]) -> list[str]:
+    blamed = Counter(f.cause.node for f in failures if f.cause.reason not in _NOT_THE_NODES_FAULT)
+    return sorted(node for node, count in blamed.items() if node and count >= FAILURES_TO_AVOID_A_NODE)
 
 
 def _tolerates_unreachable(toleration: Json) -> bool:

@@ -45,8 +45,8 @@ def pod_state(rank: int, pod: Pod, context: PodContext, *, is_gone: bool = False
     has_finished = pod.exited_cleanly and not kill and not pod.training.waiting
     if has_finished and pod.role not in context.never_finish:
         return FINISHED
-    # Our wait container's failure is no fault of the job's, and there is no pod left to try it again.
-    is_excused = is_gone and pod.wait is not None and pod.failed_init is None
+    # The failure of our wait container or our agent is no fault of the job's.
+    is_excused = (is_gone and pod.wait is not None and pod.failed_init is None) or pod.agent_fault
     if not is_excused and (loss := _own_failure(rank, pod, context, kill)):
         return loss
     has_ended = pod.phase == "Failed" or (not pod.is_live and not pod.ended_by_itself)
@@ -67,7 +67,7 @@ def probe_kill(pod: Pod, observed: Observed) -> ProbeKill | None:
     """The kubelet's notice, if it is about the run of the training container that ended last or must end."""
     kill, end = observed.probe_kills.get(pod.uid), pod.training.last_exit
     if kill is None or kill.container != pod.training.name:
-        return None
+        return _unexplained_kill(pod, observed) if pod.training.is_probed else None
     if not pod.restarts_in_place:
         return kill
     if end is None or kill.time is None:
@@ -75,6 +75,14 @@ def probe_kill(pod: Pod, observed: Observed) -> ProbeKill | None:
     earlier = pod.training.previous_exit
     ended_an_earlier_run = earlier is not end and earlier and earlier.time and kill.time <= earlier.time
     return None if ended_an_earlier_run or kill.time < (end.started_at or 0) else kill
+
+
+def _unexplained_kill(pod: Pod, observed: Observed) -> ProbeKill | None:
+    """Once the pod has ended with no other reason given, only a probe can have been behind it."""
+    kill = observed.probe_kills.get(f"{pod.uid}/{pod.training.name}")
+    if kill is None or pod.is_live or pod.restarts_in_place or pod.is_being_removed:
+        return None
+    return replace(kill, probe=" or ".join(pod.training.probes))
 
 
 def _own_failure(rank: int, pod: Pod, context: PodContext, kill: ProbeKill | None) -> Lost | None:
@@ -122,7 +130,8 @@ def _probe_loss(rank: int, pod: Pod, kill: ProbeKill, end: Exit | None) -> Lost:
 
 def log_request(pod: Pod, container: Container) -> LogRequest:
     end = container.last_exit
-    return LogRequest(pod.name, container.name, end.text if end else "", pod.restarts_in_place)
+    has_several_runs = pod.restarts_in_place or pod.in_place is not None
+    return LogRequest(pod.name, container.name, end.text if end else "", has_several_runs)
 
 
 def exit_loss(rank: int, pod: Pod, container: Container, end: Exit, context: PodContext) -> Lost:
@@ -134,7 +143,7 @@ def exit_loss(rank: int, pod: Pod, container: Container, end: Exit, context: Pod
     if log.is_cut:
         longer_log = log_request(pod, container)
         answer = context.observed.answer_to(longer_log)
-        log = answer.tail if answer else context.observed.longer_logs.get(end.text, log)
+        log = end.with_errors(answer.tail) if answer else context.observed.longer_logs.get(end.text, log)
     is_init = container is not pod.training
     # Only such codes differ by launcher, and a command can be a long script.
     launcher = launcher_of(context.templates.get(pod.role, {})) if end.code > 128 and not is_init else None

@@ -73,6 +73,11 @@ class Lost:
         return math.inf if self.time is None else self.time, self.rank
 
     @property
+    def exact_order(self) -> tuple[float, int]:
+        """By the moment of the error where the agent has it. A launcher can outlive that by half a minute."""
+        return (self.log and self.log.raised_at) or self.order[0], self.rank
+
+    @property
     def is_deletion(self) -> bool:
         """Whether the API server was asked to remove the pod. Unlike a node's loss, that shows at once."""
         by_node = self.reason in (Reason.NODE_LOST, Reason.POD_REJECTED) or (self.pod and self.pod.ending)

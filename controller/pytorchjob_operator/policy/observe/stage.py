@@ -18,6 +18,7 @@ from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observe.nodes import node_lost_at
 from pytorchjob_operator.policy.observe.pod_state import PodContext, exit_loss, pod_state, probe_kill
 from pytorchjob_operator.policy.observe.rank_state import FINISHED, NOT_CREATED, TRAINING, Lost, RankState
+from pytorchjob_operator.policy.observe.staying import staying_pods
 from pytorchjob_operator.policy.observe.success_policy import can_succeed
 from pytorchjob_operator.policy.observed import Observed
 from pytorchjob_operator.policy.pod import Pod
@@ -36,13 +37,15 @@ def observe(job: Job, status: Status, observed: Observed, settings: Settings, no
     stale = tuple(pod for pod in observed.pods if pod.name not in current_names)
     context = _context(job, attempt, rules, observed)
     group = Group(job, status, attempt, rules, observed, settings, now, context, current, deleted, stale)
+    if attempt.in_place_until is not None:
+        return replace(group, staying_pods=staying_pods(group))
     return _with_ranks(group) if _ranks_matter(group) else group
 
 
 def observe_again(group: Group, status: Status) -> Group:
     """The same cluster under the record that `advance` has made. Most passes leave the ranks as they were."""
     before, after = group.attempt, status.attempt or Attempt()
-    keys = ("number", "opened_at", "shape", "retired", "crashes")
+    keys = ("number", "opened_at", "shape", "retired", "crashes", "in_place_until")
     if status.restarts == group.status.restarts and all(
         getattr(before, k) == getattr(after, k) for k in keys
     ):
@@ -70,10 +73,13 @@ def _rules(job: Job, attempt: Attempt) -> AttemptRules:
 def _by_rank(attempt: Attempt, pods: Iterable[Pod]) -> dict[int, Pod]:
     ranked: dict[int, Pod] = {}
     for pod in pods if attempt.opened_at is not None else ():
-        if pod.attempt == attempt.number and not (attempt.retired and pod.short_uid in attempt.retired):
-            rank = attempt.shape.rank(pod.role, pod.index)
-            if rank is not None:
-                ranked.setdefault(rank, pod)
+        rank = attempt.shape.rank(pod.role, pod.index)
+        if rank is None or (attempt.retired and pod.short_uid in attempt.retired):
+            continue
+        if pod.attempt == attempt.number:
+            ranked.setdefault(rank, pod)
+        elif rank in attempt.kept and pod.in_place and pod.attempt < attempt.number:
+            ranked.setdefault(rank, pod.before_its_order(attempt.number))
     return ranked
 
 

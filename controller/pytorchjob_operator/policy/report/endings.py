@@ -1,5 +1,7 @@
 """The words for each way in which a pod can end."""
 
+from dataclasses import replace
+
 from pytorchjob_operator.api.names import Role
 from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.api.status import Diagnosis
@@ -84,10 +86,17 @@ def exited(
             command and f"See: {command}",
         ]
         advice = " ".join(filter(None, parts))
-    message = f"{what}: {sentence(error)} {advice}" if error else f"{what}. {advice}"
-    return about(
-        pod, reason, "\n".join([message.rstrip(), *(["Its last lines:", *lines] if len(lines) > 1 else ())])
+    parts = [f"{what}: {sentence(error)}" if error else f"{what}.", _whose(words, with_log=with_log), advice]
+    message = "\n".join(
+        [" ".join(filter(None, parts)), *(["Its last lines:", *lines] if len(lines) > 1 else ())]
     )
+    return replace(about(pod, reason, message), rank=words.rank)
+
+
+def _whose(words: LogTail, *, with_log: bool) -> str:
+    rank = "" if words.rank is None else f"in rank {words.rank}"
+    place = f"at {words.place}" if words.place and with_log else ""
+    return f"That was {', '.join(filter(None, (rank, place)))}." if rank or place else ""
 
 
 def _memory_advice(container: Container) -> str:
@@ -104,7 +113,7 @@ def probe_failed(pod: Pod, kill: ProbeKill) -> Diagnosis:
         pod,
         Reason.PROBE_FAILED,
         f"was stopped by its kubelet, because container {kill.container} failed its {kill.probe} probe. If"
-        f" the training was healthy, give the {kill.probe}Probe more time or a higher failureThreshold.",
+        f" the training was healthy, give that probe more time or a higher failureThreshold.",
     )
 
 

@@ -11,7 +11,8 @@ from pytorchjob_operator.policy.advance.suspension import RESUMED_REASON
 from pytorchjob_operator.policy.judge.findings import Healthy, RemakePods, StallUnknown
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observe.success_policy import deciding_ranks
-from pytorchjob_operator.policy.plan import Event
+from pytorchjob_operator.policy.plan import Event, Kind
+from pytorchjob_operator.policy.report import agent
 from pytorchjob_operator.policy.report.losses import with_sentence
 from pytorchjob_operator.policy.report.situation import Situation
 from pytorchjob_operator.render.additions import Addition
@@ -31,6 +32,7 @@ _ADDITIONS = {
     Addition.SEARCH_DOMAIN: "the job's DNS search domain, and each gets a Service instead",
     Addition.LOG_TAIL: "a log tail in their status",
     Addition.NODE_AVOIDANCE: "the preference against nodes that have failed",
+    Addition.AGENT: agent.WITHOUT_AGENT,
 }
 _STALL_UNKNOWN = {
     StallUnknown.NO_OUTPUT: "no rank has written a line to its log",
@@ -70,6 +72,13 @@ def about_change(situation: Situation, change: Change) -> Iterator[Event]:
             yield from (
                 Event("Warning", *each) for each in advice(job.as_opened, group.wiring, group.settings)
             )
+            yield from agent.what_is_missing(group)
+        case Change.AGENT_OMITTED:
+            yield agent.unusable(situation)
+        case Change.RESTARTED_IN_PLACE:
+            yield agent.restarted_in_place(group)
+        case Change.BARRIER_FAILED:
+            yield agent.barrier_failed()
         case Change.ADDITION_OMITTED:
             yield from _omitted_additions(situation)
         case Change.WAIT_OMITTED:
@@ -84,6 +93,7 @@ def about_change(situation: Situation, change: Change) -> Iterator[Event]:
         case Change.STALL_UNKNOWN:
             yield _stall_unknown(situation)
         case Change.RESTARTING:
+            yield from agent.retried_crashes(situation.judged)
             yield Event("Warning", State.RESTARTING.reason, status.failures[-1].cause.message)
         case Change.EDIT_APPLIED:
             yield Event("Normal", "SpecChanged", "The spec has changed, so the pods are made again from it.")
@@ -107,20 +117,22 @@ def about_change(situation: Situation, change: Change) -> Iterator[Event]:
             )
             yield Event("Warning", "FailedAfterSuccess", late.message)
         case Change.SUCCEEDED:
+            yield from agent.retried_crashes(group)
             yield exited_with_code(group, group.pod_name(min(deciding_ranks(situation.judged))), 0)
             yield Event("Normal", State.SUCCEEDED.reason, condition_message(group, change))
         case Change.FAILED if status.diagnosis:
+            yield from agent.retried_crashes(group)
             yield Event("Warning", State.FAILED.reason, status.diagnosis.message)
 
 
 def _omitted_additions(situation: Situation) -> Iterator[Event]:
     refusal = situation.group.observed.refusal
     said = sentence(refusal.message) if refusal else ""
+    what = "The agent's ConfigMap" if refusal and refusal.kind is Kind.CONFIG_MAP else "A pod"
     for name in sorted(situation.group.attempt.omitted - situation.judged.attempt.omitted):
         without = _ADDITIONS[Addition(name)]
-        yield Event(
-            "Warning", "AdditionOmitted", f"A pod was refused: {said} Pods are now made without {without}."
-        )
+        reason = "AgentOmitted" if name == Addition.AGENT else "AdditionOmitted"
+        yield Event("Warning", reason, f"{what} was refused: {said} Pods are now made without {without}.")
 
 
 def _omitted_wait(situation: Situation) -> Event:

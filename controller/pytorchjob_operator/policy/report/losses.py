@@ -114,6 +114,12 @@ _WORDED_BY_REASON = {
 }
 
 
+_REASONS_OF_RULES = {
+    FailureRule.BACKOFF_LIMIT: Reason.BACKOFF_LIMIT_EXCEEDED,
+    FailureRule.REPEATED_FAILURE: Reason.CRASH_LOOP,
+}
+
+
 def _first_line(diagnosis: Diagnosis) -> str:
     return one_line(diagnosis.message.partition("\n")[0], 800)
 
@@ -137,7 +143,10 @@ def why_it_fails(group: Group, failure: Fail, cause: Diagnosis | None) -> Diagno
         FailureRule.FATAL_EXIT_CODE: f"exit code {(root.witness or root).exit_code} is in fatalExitCodes",
         FailureRule.EXIT_CODE_POLICY: "restartPolicy ExitCode retries only codes from 128",
         FailureRule.BACKOFF_LIMIT: f"its backoffLimit allows {plural(job.backoff_limit or 0, 'restart')}",
+        FailureRule.REPEATED_FAILURE: "this error has ended"
+        f" {plural(job.options.repeated_failure_limit or 0, 'short attempt')} in a row"
+        " (repeatedFailureLimit)",
     }
     why = because.get(failure.rule, "such a failure is not retried")
-    reason = Reason.BACKOFF_LIMIT_EXCEEDED if failure.rule is FailureRule.BACKOFF_LIMIT else cause.reason
+    reason = _REASONS_OF_RULES.get(failure.rule, cause.reason)
     return replace(with_sentence(cause, f"The job has failed, because {why}."), reason=reason)

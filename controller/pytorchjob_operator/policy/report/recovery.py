@@ -8,12 +8,12 @@ from pytorchjob_operator.api.status import Diagnosis
 from pytorchjob_operator.api.times import format_time
 from pytorchjob_operator.policy.advance.backoff import STABLE_SECONDS
 from pytorchjob_operator.policy.judge.findings import Undecided
+from pytorchjob_operator.policy.judge.repeats import CRASH_LOOP_REPEATS
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.report.losses import describe, with_sentence
 from pytorchjob_operator.policy.report.situation import Situation, Until
 from pytorchjob_operator.policy.timers import earliest
 
-CRASH_LOOP_REPEATS = 3
 # A job that has trained this long is not called looping, however long its earlier runs took to fail.
 LONGEST_WATCH_SECONDS = 3600
 

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
+from pytorchjob_operator.agent.protocol import WAITING_LINE
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.errors import ApiError
 from pytorchjob_operator.policy.crash_logs.log_tail import read_log_tail
@@ -39,6 +40,14 @@ async def _text(client: Client, namespace: str, log: LogRequest) -> str:
                 )
                 # Otherwise it is another run's log, or the kubelet's own complaint, which is one line.
                 is_only_run = not log.restarts_in_place and text.count("\n") > 1
-                if is_only_run or log.tail[len(log.tail) // 2 :].rstrip("\ufffd") in text:
+                if is_only_run or _ends_in(text, log.tail):
                     return text
     return log.tail
+
+
+def _ends_in(text: str, tail: str) -> bool:
+    """Line by line, since the agent and the runtime may merge stdout and stderr in different orders."""
+    is_waiting = text.strip() in ("", WAITING_LINE)
+    return not is_waiting and all(
+        line in text for line in tail[len(tail) // 2 :].rstrip("\ufffd").split("\n")
+    )

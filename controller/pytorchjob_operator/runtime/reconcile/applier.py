@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from pytorchjob_operator.api.text import one_line, some_of
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.errors import ApiError
 from pytorchjob_operator.kube.expectations import Expectations
+from pytorchjob_operator.kube.resources import CONFIG_MAPS
 from pytorchjob_operator.policy.observed import Refusal
 from pytorchjob_operator.policy.plan import Delete, Event, Kind, Patch, Plan
 from pytorchjob_operator.runtime.watch.watches import Watches
@@ -39,6 +41,8 @@ class Applier:
     # Of a delete or a patch.
     change_refusal: Refusal | None = None
     change_doubt: Refusal | None = None
+    # The agent's ConfigMap, if it is known to exist.
+    config_map: str = ""
 
     @property
     def _namespace(self) -> str:
@@ -100,7 +104,8 @@ class Applier:
                 self.change_refusal or refusal,
                 self.change_doubt or doubt,
             )
-        if is_refusal and not answer.by_earlier_run:
+        # The policy has its own event for a ConfigMap.
+        if is_refusal and not answer.by_earlier_run and kind is not Kind.CONFIG_MAP:
             self.events.append(Event("Warning", f"Failed{verb}{kind}", f"{name}: {one_line(error.message)}"))
         return False
 
@@ -142,6 +147,8 @@ class Applier:
 
     async def _create(self, body: Json) -> bool:
         kind, name = Kind(body["kind"]), body["metadata"]["name"]
+        if kind is Kind.CONFIG_MAP:
+            return await self._ensure_config_map(body)
         informer = self.watches.showing(kind)
         try:
             await self.expectations.track(
@@ -150,6 +157,21 @@ class Applier:
         except ApiError as error:
             return self._failed("Create", kind, name, error)
         self._done["Create", kind].append(name)
+        return True
+
+    async def _ensure_config_map(self, body: Json) -> bool:
+        name = body["metadata"]["name"]
+        try:
+            if name != self.config_map:
+                await self.client.create(CONFIG_MAPS, self._namespace, body, lane=self.key)
+        except ApiError as error:
+            # A quota refuses a create before the server looks at its name.
+            found: Json = {}
+            with suppress(ApiError):
+                found = await self.client.get(CONFIG_MAPS, self._namespace, name)
+            if found.get("data") != body["data"] or "deletionTimestamp" in found["metadata"]:
+                return self._failed("Create", Kind.CONFIG_MAP, name, error)
+        self.config_map = name
         return True
 
     async def _create_or_find(self, body: Json) -> Json:

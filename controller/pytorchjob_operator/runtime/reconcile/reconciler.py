@@ -52,6 +52,8 @@ class JobMemory:
     change_retries: Retries = field(default_factory=Retries)
     # As in the attempt's record, when the creates were last tried.
     omitted: object = None
+    # The agent's ConfigMap, while the job's pods are being made. It may have been deleted by the next time.
+    config_map: str = ""
 
 
 class Reconciler:
@@ -154,7 +156,7 @@ class Reconciler:
         if not plan.deletes and not plan.patches:
             memory.change_retries = Retries()
         if not plan.creates:
-            memory.create_retries = Retries(memory.create_retries.generation)
+            memory.create_retries, memory.config_map = Retries(memory.create_retries.generation), ""
         elif (early_by := memory.create_retries.not_before - time.monotonic()) > 0:
             waits.append(early_by)
             plan.creates = []
@@ -183,7 +185,9 @@ class Reconciler:
 
     async def _write_children(self, key: str, stored: Json, plan: Plan, memory: JobMemory) -> float:
         applier = Applier(self._client, self._expectations, self._observer.watches(key), key, memory.job_uid)
+        applier.config_map = memory.config_map
         await applier.apply(plan)
+        memory.config_map = applier.config_map
         self._record(stored, applier.events)
         memory.change_retries.note(applier.change_refusal, applier.change_doubt, time.monotonic())
         if plan.creates:

@@ -27,9 +27,9 @@ _SELECTOR = "involvedObject.kind=Pod,type=Warning," + ",".join(
     f"reason!={reason}"
     for reason in ("FailedScheduling", "BackOff", "Unhealthy", "Failed", "DNSConfigForming")
 )
-# A busy kubelet's own cache lags. It gets over that in a second, and never says so.
-_MOMENTARY = re.compile(r"failed to sync (configmap|secret) cache|not registered")
-_PROBE_KILL = re.compile(r"Container (\S+) failed (liveness|startup) probe")
+# A busy kubelet's cache lags, or the API server's of its rights. That passes in a second, unannounced.
+_MOMENTARY = re.compile(r"failed to sync (configmap|secret) cache|not registered|no relationship found")
+_PROBE_KILL = re.compile(r"Container (\S+) failed (liveness|startup) probe|Stopping container (\S+)$")
 _RANK_POD = re.compile(r"(.+)-(?:master|worker)-\d+")
 
 
@@ -52,6 +52,9 @@ class _PodEvents(Generic[T]):
     def fact_in(self, event: Json) -> T | None:
         raise NotImplementedError
 
+    def key_of(self, pod_uid: str, fact: T) -> str:
+        return pod_uid
+
     def informer(self, client: Client, namespace: str | None) -> Informer[_PodEvent[T]]:
         return Informer(
             client,
@@ -68,7 +71,8 @@ class _PodEvents(Generic[T]):
         named = _RANK_POD.fullmatch(pod.get("name", ""))
         if named is None or (fact := self.fact_in(event)) is None:
             return None
-        return _PodEvent(f"{event['metadata']['namespace']}/{named[1]}", pod.get("uid", ""), fact)
+        job_key = f"{event['metadata']['namespace']}/{named[1]}"
+        return _PodEvent(job_key, self.key_of(pod.get("uid", ""), fact), fact)
 
     def _changed(self, _key: str, old: _PodEvent[T] | None, new: _PodEvent[T] | None, _initial: bool) -> None:
         if old and self.by_pod_uid.get(old.pod_uid) is old.fact:
@@ -93,4 +97,8 @@ class ProbeKills(_PodEvents[ProbeKill]):
 
     def fact_in(self, event: Json) -> ProbeKill | None:
         found = _PROBE_KILL.match(event.get("message", ""))
-        return ProbeKill(found[1], found[2], parse_time(event.get("lastTimestamp"))) if found else None
+        time = parse_time(event.get("lastTimestamp"))
+        return ProbeKill(found[1] or found[3], found[2] or "", time) if found else None
+
+    def key_of(self, pod_uid: str, fact: ProbeKill) -> str:
+        return pod_uid if fact.probe else f"{pod_uid}/{fact.container}"

@@ -22,6 +22,8 @@ SURROUNDINGS = {
     f"{TRACEBACK}TypeError: cannot unpack non-iterable NoneType object",
     "mp.spawn": f"{TRACEBACK}torch.multiprocessing.spawn.ProcessRaisedException: \n\n"
     f"-- Process 0 terminated with the following error:\n{TRACEBACK}" + "{}",
+    "a data loader": f"{TRACEBACK}RuntimeError: Caught RuntimeError in DataLoader worker process 0.\n"
+    f"Original {TRACEBACK}" + "{}",
     "Lightning": "pytorch_lightning.utilities.exceptions.DeadlockDetectedException: DeadLock detected\n"
     + TRACEBACK
     + "{}",

@@ -156,6 +156,21 @@ def test_exit_0_after_a_failed_probe_is_a_counted_restart(policy, probed, event_
     assert "failed its liveness probe" in world.status["failures"][0]["message"]
 
 
+@pytest.mark.parametrize("code", [0, 143])
+@pytest.mark.parametrize(
+    ("last_word", "counts", "reason"),
+    [(None, (1, 1), "ProbeFailed"), (kubelet.shut_down, (1, 0), "NodeLost")],
+    ids=["no reason", "a shutdown"],
+)
+def test_a_kubelet_that_stops_the_whole_pod_names_no_probe(code, last_word, counts, reason):
+    """As on kind, where the probed container is the pod's only one."""
+    world = World(job(workers=1, container=PROBED)).start().fail_probe("master-0", "").settle()
+    world.report("master-0", kubelet.stopping, code).settle().wait(1)
+    assert world.counts == (0, 0)
+    world.report("master-0", *([last_word] if last_word else [kubelet.exited, code])).settle().wait(3)
+    assert (world.state, world.counts, world.root) == ("Restarting", counts, ("master-0", reason))
+
+
 def test_a_probes_kill_is_named_where_the_kubelet_restarts_the_container():
     world = World(job(workers=0, container=PROBED)).start().fail_probe("master-0", "startup").settle()
     assert world.counts == (0, 0)

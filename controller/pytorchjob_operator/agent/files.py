@@ -1,0 +1,60 @@
+"""The agent's files: its orders, its record, and a folder that outlives each container of the pod."""
+
+from __future__ import annotations
+
+import os
+
+from pytorchjob_operator.agent.protocol import Order, Record, decode_order, join_message, split_message
+
+
+def read_text(path: str) -> str:
+    """Empty if there is no such file."""
+    try:
+        with open(path, encoding="utf-8", errors="replace", newline="") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def read_end(path: str, size: int) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read(size)
+    except OSError:
+        return b""
+
+
+class Files:
+    def __init__(self, root: str, message_path: str) -> None:
+        self.state = f"{root}/state"
+        self._root = root
+        self._message_path = message_path
+
+    def order(self) -> Order | None:
+        text = read_text(f"{self._root}/orders/order")
+        return decode_order(text) if text else None
+
+    def rank0_address(self) -> str:
+        """The first, if it has two. Empty where the operator has put a word in its place."""
+        address = read_text(f"{self._root}/orders/address").partition(" ")[0]
+        return address if "." in address or ":" in address else ""
+
+    def last_run(self) -> tuple[Record | None, str]:
+        return split_message(read_text(f"{self.state}/last-run"))
+
+    def save_run(self, record: Record, text: str = "", *, durably: bool = False) -> None:
+        with open(f"{self.state}/next-run", "w", encoding="utf-8", errors="replace") as file:
+            file.write(join_message(record, text))
+            if durably:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(f"{self.state}/next-run", f"{self.state}/last-run")
+
+    def commands_message(self) -> str:
+        """What the command has written to the termination message."""
+        return split_message(read_end(self._message_path, 4096).decode(errors="replace"))[1]
+
+    def write_message(self, message: str) -> None:
+        with open(self._message_path, "w", encoding="utf-8", errors="replace") as file:
+            file.write(message)

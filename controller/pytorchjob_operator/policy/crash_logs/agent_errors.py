@@ -1,0 +1,40 @@
+"""Joins what the agent has seen of a failure with what the log says."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytorchjob_operator.agent.protocol import RankError
+from pytorchjob_operator.api.text import one_line
+from pytorchjob_operator.policy.crash_logs.log_tail import LogTail
+from pytorchjob_operator.policy.crash_logs.peer_failures import is_collective_timeout, is_peer_failure
+
+
+def with_agents_errors(log: LogTail, errors: Sequence[RankError]) -> LogTail:
+    """A rank's own exception wins. A signal is weighed by the log, since NCCL aborts over a lost peer."""
+    raised = [error for error in errors if error.exception]
+    killed = [error for error in errors if error.signal]
+    if own := next((e for e in raised if not is_peer_failure(e.exception, e.raised_in)), None):
+        return _of_exception(log, own, is_peer=False)
+    # The launcher's report names only one process.
+    signalled = next((e for e in killed if e.signal == log.signal), killed[0] if killed else None)
+    if raised and signalled and signalled.signal != "SIGABRT" and not log.signal:
+        signal = one_line(signalled.signal, 20)
+        error = f"A process was killed by {signal}"
+        log = replace(log, error=error, is_peer_failure=False, is_unclear=False, signal=signal)
+    elif raised and not log.signal:
+        # A sibling's native abort may be the cause, and only the log has its words.
+        return log if signalled else _of_exception(log, raised[0], is_peer=True)
+    return _at(log, signalled) if signalled else log
+
+
+def _of_exception(log: LogTail, error: RankError, *, is_peer: bool) -> LogTail:
+    text = one_line(error.exception, 300)
+    # Lines that lack the error are a launcher's report, or another process' traceback.
+    lines = log.lines if any(text[:40] in line for line in log.lines) else (text,)
+    timed_out = is_peer and is_collective_timeout(error.exception)
+    return _at(LogTail(lines, text, is_peer, False, False, timed_out, launcher=log.launcher), error)
+
+
+def _at(log: LogTail, error: RankError) -> LogTail:
+    rank = error.rank if error.rank >= 0 else None
+    return replace(log, rank=rank, place=one_line(error.place, 200), raised_at=error.time or None)

@@ -1,0 +1,30 @@
+"""Whether a failure is the same as the one before."""
+
+import re
+
+from pytorchjob_operator.api.digest import digest
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.rank_state import Lost
+
+CRASH_LOOP_REPEATS = 3
+# A run this long is taken to have made progress.
+PROGRESS_SECONDS = 600
+# Steps, sizes, addresses and process ids differ between two runs into one error.
+_VARYING = re.compile(r"0x[0-9a-f]+|[0-9]+")
+
+
+def error_text(loss: Lost) -> str:
+    return _VARYING.sub("0", loss.log.error if loss.log else "")
+
+
+def error_digest(loss: Lost) -> str:
+    return digest([str(loss.reason), loss.exit_code, error_text(loss)])
+
+
+def repeats_without_progress(group: Group, loss: Lost) -> int:
+    """How many short runs in a row this error will have ended."""
+    attempt = group.attempt
+    began_at = max(attempt.running_at or group.now, (loss.exit and loss.exit.started_at) or 0)
+    if (loss.time or group.now) - began_at >= PROGRESS_SECONDS:
+        return 0
+    return loss.restarts + (attempt.short_repeats if error_digest(loss) == attempt.last_error else 0)

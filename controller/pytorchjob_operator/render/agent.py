@@ -1,0 +1,138 @@
+"""Puts the agent in front of the training container's command, where that is safe."""
+
+from functools import cache
+from importlib.resources import files
+
+import orjson
+
+from pytorchjob_operator.agent import protocol
+from pytorchjob_operator.api.commands import words_of
+from pytorchjob_operator.api.digest import digest
+from pytorchjob_operator.api.job import Job, Replicas, RestartPolicy, training_container
+from pytorchjob_operator.api.launchers import TORCHRUN, launcher_of
+from pytorchjob_operator.api.names import ADDRESS_ANNOTATION, AGENT_ROOT, ORDER_ANNOTATION, Json, job_labels
+from pytorchjob_operator.render.metadata import child_metadata
+from pytorchjob_operator.render.quantities import parse_quantity
+
+_CODE = "code/pytorchjob_operator/agent"
+_NO_PYTHON = protocol.Record(protocol.UNUSABLE, why="its image has no Python 3.8 or later")
+# $0: the agent's folder. $1: the termination message. $2: the options. The rest: the user's command.
+# The kubelet expands "$(NAME)" and "$$" in a command, so neither may appear here.
+SCRIPT = f"""\
+for _py in python3 python "$3" "${{3%/*}}/python3" /opt/conda/bin/python3; do
+  case ${{_py##*/}} in python|python3|python3.[0-9]|python3.[0-9][0-9]) ;; *) continue;; esac
+  _env=`"$_py" -IS "$0/{_CODE}/check.py" 2>/dev/null </dev/null` &&
+    PYTORCHJOB_AGENT_ENV=$_env exec "$_py" -IS "$0/{_CODE}/main.py" "$0" "$@"
+done
+_said='{protocol.join_message(_NO_PYTHON, "").strip()}'
+echo "$_said" >&2; echo "$_said" >"$1"; exit {protocol.UNUSABLE_EXIT_CODE}
+"""
+# Under this, the agent's own memory could be what runs out.
+LEAST_MEMORY = 64 * 2**20
+_INIT_SYSTEMS = ("init", "systemd", "s6-svscan")
+
+
+def why_no_agent(job: Job, replicas: Replicas) -> str | None:
+    """A clause that follows "because"."""
+    container = replicas.container
+    if not container.get("command"):
+        return f"container {container['name']} has no command, and the image's own is not known"
+    if job.is_katib_trial:
+        return "Katib rewrites the command of a trial"
+    words = words_of(container)
+    if words[0].rpartition("/")[2] in _INIT_SYSTEMS:
+        return "the command is an init system, which must be process 1"
+    if any("kill" in word and protocol.SIGNALS_OWN_SHELL.search(word) for word in words):
+        return "the command signals its own shell, which outlives that only as process 1"
+    limit = ((container.get("resources") or {}).get("limits") or {}).get("memory")
+    if 0 < parse_quantity(limit) < LEAST_MEMORY:
+        return "the memory limit is under 64Mi"
+    if any(
+        str(volume.get("name")).startswith(protocol.NAME) for volume in replicas.pod_spec.get("volumes") or ()
+    ):
+        return f"the template has a volume named {protocol.NAME}"
+    return None
+
+
+def has_agent(job: Job) -> bool:
+    return job.options.agent and not all(why_no_agent(job, replicas) for replicas in job.replicas.values())
+
+
+def wants_restart_in_place(job: Job, replicas: Replicas) -> bool:
+    is_on = job.options.agent and job.options.restart_in_place
+    return is_on and job.restarts_as_group and replicas.restart_policy is not RestartPolicy.NEVER
+
+
+def why_not_in_place(replicas: Replicas) -> str | None:
+    """What would go differently in a pod that stays. A clause that follows "because"."""
+    container, spec = replicas.container, replicas.pod_spec
+    for key in ("startupProbe", "livenessProbe"):
+        if container.get(key):
+            return f"the {key} would run while the container waits for the other ranks"
+    for key in ("lifecycle", "tty", "stdinOnce", "restartPolicy"):
+        if container.get(key):
+            return f"the training container sets {key}"
+    if spec.get("activeDeadlineSeconds"):
+        return "the template's activeDeadlineSeconds would count all attempts together"
+    text = orjson.dumps(container)
+    for name in ("PYTORCHJOB_ATTEMPT", "PET_RDZV_ID"):
+        if f"$({name})".encode() in text:
+            return f"the kubelet would expand $({name}) to its first value"
+    if any(launcher_of(other) is TORCHRUN for other in spec["containers"] if other is not container):
+        return "a second container runs torchrun"
+    has_scratch = any("emptyDir" in v or "ephemeral" in v for v in spec.get("volumes") or ())
+    if has_scratch and replicas.restart_policy is RestartPolicy.EXIT_CODE:
+        return "restartPolicy ExitCode gives each attempt empty volumes"
+    return None
+
+
+def pod_digest(job: Job) -> str:
+    """Of all in the job that shapes a pod. One that was made under another is out of date."""
+    options = job.options
+    shaping = options.start_wait, options.shared_memory, options.log_tail_in_status, options.restart_scope
+    return digest([job.digest, *shaping])
+
+
+@cache
+def _source() -> tuple[dict[str, str], str]:
+    entries = sorted(files("pytorchjob_operator.agent").iterdir(), key=lambda entry: entry.name)
+    source = {entry.name: entry.read_text("utf-8") for entry in entries if entry.name.endswith(".py")}
+    return source, digest(source)
+
+
+def _config_map_name(job: Job) -> str:
+    """Another release, or another job of the same name, gets another."""
+    return f"{job.name}-agent-{digest([job.uid, _source()[1]])[:8]}"
+
+
+def agent_config_map(job: Job) -> Json:
+    metadata = child_metadata(job, _config_map_name(job), job_labels(job.name))
+    # No kubelet watches one that is immutable.
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata,
+        "immutable": True,
+        "data": _source()[0],
+    }
+
+
+def add_agent(pod_spec: Json, job: Job, options: protocol.AgentOptions) -> None:
+    container = training_container(pod_spec)
+    message_path = container.get("terminationMessagePath") or "/dev/termination-log"
+    own = container["command"]
+    container["command"] = ["sh", "-c", SCRIPT, AGENT_ROOT, message_path, protocol.encode(options), *own]
+    orders = [
+        {"path": path, "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}}
+        for path, annotation in (("order", ORDER_ANNOTATION), ("address", ADDRESS_ANNOTATION))
+    ]
+    volumes, mounts = [*(pod_spec.get("volumes") or ())], [*(container.get("volumeMounts") or ())]
+    for path, source in (
+        (_CODE, {"configMap": {"name": _config_map_name(job)}}),
+        ("orders", {"downwardAPI": {"items": orders}}),
+        ("state", {"emptyDir": {}}),
+    ):
+        name = f"{protocol.NAME}-{path.partition('/')[0]}"
+        volumes.append({"name": name, **source})
+        mounts.append({"name": name, "mountPath": f"{AGENT_ROOT}/{path}"})
+    pod_spec["volumes"], container["volumeMounts"] = volumes, mounts
