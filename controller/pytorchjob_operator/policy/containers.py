@@ -94,6 +94,9 @@ def _exit(state: Json | None) -> Exit | None:
     times = parse_time(ended.get("finishedAt")), parse_time(ended.get("startedAt"))
     record, text = protocol.split_message(ended.get("message", ""))
     end = Exit(ended.get("exitCode", 0), ended.get("reason", ""), text, *times, record)
+    if record and record.exit_code and end.started_at and record.time < end.started_at + 1:
+        # It may be the record of the container before, repeated by one that ended as it waited.
+        end = replace(end, code=record.exit_code, time=record.time // 1)
     if record and record.state == protocol.NOT_FOUND:
         return replace(end, reason="StartError", text=record.why)
     return end
