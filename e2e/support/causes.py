@@ -55,9 +55,14 @@ def take_the_masters_name(namespace):
     namespace.create("Pod", "job-master-0", spec=HEALTHY | {"nodeSelector": {"example.com/pool": "none"}})
 
 
+def evict(job, pod):
+    name = f"{job.name}-{pod}"
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    job.api.request("POST", path_of("pods", job.namespace.name, name, "eviction"), eviction)
+
+
 def evict_the_worker(job):
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "job-worker-0"}}
-    job.api.request("POST", path_of("pods", job.namespace.name, "job-worker-0", "eviction"), eviction)
+    evict(job, "worker-0")
 
 
 def delete_the_worker(job):

@@ -11,7 +11,7 @@ from tests.support.processes import ROOT
 
 TRAIN = ROOT / "examples/train.py"
 WORKLOADS = ROOT / "e2e/workloads"
-SCRIPTS = ("load_data.py", "bad_batch.py", "odd_rank.py", "fit.py")
+SCRIPTS = ("load_data.py", "bad_batch.py", "deep_error.py", "odd_rank.py", "fit.py")
 
 
 class Namespace:
@@ -31,6 +31,9 @@ class Namespace:
     def kubectl(self, verb, *words, **options):
         # After the verb, since kubectl takes no flag before a plugin's name.
         return kubectl(verb, "--namespace", self.name, *words, **options)
+
+    def plugin(self, verb, *words, **options):
+        return kubectl("pytorchjob", verb, "--namespace", self.name, *words, **options)
 
     def create(self, kind, name, **fields):
         """A core object."""
@@ -116,6 +119,10 @@ class Job:
         status = self.pods().get(pod, {}).get("status", {})
         statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
         return next((container for container in statuses if container["name"] == name), {})
+
+    def events(self):
+        events = self.api.list("events", self.namespace.name)
+        return [event for event in events if event["involvedObject"]["name"] == self.name]
 
     def first_failure(self):
         return wait_for(lambda: self.status().get("failures"), f"job {self.name} to have a failure")[0]

@@ -4,6 +4,7 @@ import copy
 
 import yaml
 
+from pytorchjob_operator.agent.protocol import WAITING_LINE
 from tests.support.processes import ROOT
 
 BUSYBOX = "busybox:1.37"
@@ -12,6 +13,8 @@ DEBIAN_TORCH = "e2e/debian-torch:1.13"
 NO_SHELL = "e2e/no-shell:1"
 
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
+# What begins a log where the agent has had to wait for its order.
+AGENT_WAITS = WAITING_LINE + "\n"
 # Runs until Job.release is called.
 HOLD = "until [ -e /tmp/released ]; do sleep 0.3; done"
 

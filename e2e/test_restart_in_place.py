@@ -1,0 +1,122 @@
+"""The agent under a real kubelet: the pods stay, the logs survive, and SIGTERM reaches the training."""
+
+import re
+from datetime import datetime
+
+import pytest
+
+from e2e.support import manifests
+from e2e.support.causes import evict
+from e2e.support.cluster import wait_for
+from e2e.support.manifests import TORCH, pod, restricted, training_pod
+from pytorchjob_operator.policy.in_place import KUBELET_FIRST_SECONDS
+
+# Rank 1 raises each time that it finds /tmp/fail. A restart gives it a fresh /tmp.
+WAITS = """
+import os, socket, time
+print("attempt", os.environ["PYTORCHJOB_ATTEMPT"], "finds", socket.gethostbyname(os.environ["MASTER_ADDR"]))
+while not os.path.exists("/tmp/fail"):
+    time.sleep(0.1)
+raise KeyError("lr")
+"""
+
+
+def waiting_pod(**fields):
+    return pod({"name": "pytorch", "image": TORCH, "command": ["python", "-c", WAITS]}, **fields)
+
+
+def wait_for_attempt(job, number):
+    return {
+        name: job.wait_for_line(name, rf"attempt {number} finds (\S+)")[1]
+        for name in ("master-0", "worker-0")
+    }
+
+
+def test_the_pods_stay_and_the_logs_of_each_crash_survive(namespace):
+    job = namespace.submit(manifests.job(waiting_pod(), waiting_pod(), runPolicy={"backoffLimit": 1}))
+    wait_for_attempt(job, 0)
+    uids = job.uids()
+    job.execute("worker-0", "touch /tmp/fail")
+
+    wait_for_attempt(job, 1)
+    assert (job.uids(), job.first_failure()["rank"]) == (uids, 1)
+    assert "KeyError: 'lr'" in namespace.kubectl("logs", "job-worker-0", "--previous")
+    wait_for(lambda: "KeyError: 'lr'" in namespace.plugin("logs", "job", "--previous", check=False))
+
+    job.execute("master-0", "touch /tmp/fail")
+    assert job.wait_until("Failed")["countedRestarts"] == 1
+    assert re.search(r"attempt 1 finds.*KeyError: 'lr'", namespace.kubectl("logs", "job-master-0"), re.DOTALL)
+    wait_for(lambda: {each["status"]["phase"] for each in job.pods().values()} == {"Failed"})
+    assert "KeyError: 'lr'" in namespace.kubectl("logs", "job-master-0")
+
+
+def test_the_kubelet_restarts_at_once_and_then_backs_off_as_the_policy_expects(namespace):
+    job = namespace.submit(manifests.job(waiting_pod(), waiting_pod()))
+    gaps = []
+    for attempt, culprit in enumerate(("worker-0", "master-0")):
+        wait_for_attempt(job, attempt)
+        job.execute(culprit, "touch /tmp/fail")
+        wait_for_attempt(job, attempt + 1)
+        container = job.container(culprit)
+        stamps = (
+            container["lastState"]["terminated"]["finishedAt"],
+            container["state"]["running"]["startedAt"],
+        )
+        ended, started = map(datetime.fromisoformat, stamps)
+        gaps.append((container["restartCount"], (started - ended).total_seconds()))
+    assert [restarts for restarts, _ in gaps] == [1, 2]
+    # Only a lower bound holds on a busy machine.
+    assert gaps[1][1] >= KUBELET_FIRST_SECONDS
+    backoffs = [e for e in namespace.api.list("events", namespace.name) if e["reason"] == "BackOff"]
+    assert all(event["firstTimestamp"] >= stamps[0] for event in backoffs)
+
+
+@pytest.mark.parametrize("spec", [waiting_pod(), restricted(waiting_pod())], ids=["root", "another user"])
+def test_a_pod_that_stays_finds_a_new_rank_0_whose_old_address_is_cached(namespace, spec):
+    job = namespace.submit(manifests.job(spec, spec))
+    wait_for_attempt(job, 0)
+    uids = job.uids()
+    job.execute("worker-0", "for _ in 1 2 3 4 5 6 7 8 9; do getent ahosts job-master-0; done")
+    evict(job, "master-0")
+
+    found = wait_for_attempt(job, 1)
+    assert found["worker-0"] == job.pods()["master-0"]["status"]["podIP"]
+    assert [name for name, uid in job.uids().items() if uid == uids[name]] == ["worker-0"]
+    assert (job.status()["restarts"], job.status()["countedRestarts"]) == (1, 0)
+
+
+def test_a_killed_agent_costs_one_restart_and_a_stopped_one_new_pods(namespace):
+    spec = waiting_pod(shareProcessNamespace=True)
+    job = namespace.submit(manifests.job(spec, spec))
+    wait_for_attempt(job, 0)
+    uids = job.uids()
+    job.execute("master-0", "busybox killall -STOP job-agent")
+    job.execute("worker-0", "busybox killall -KILL job-agent")
+
+    wait_for_attempt(job, 1)
+    assert not set(job.uids().values()) & set(uids.values())
+    assert (job.status()["restarts"], job.first_failure()["pod"]) == (1, "job-worker-0")
+    assert "RestartInPlaceFailed" in [event["reason"] for event in job.events()]
+
+
+def test_an_error_deep_in_rank_3_under_torchrun_shows_without_reading_logs(namespace):
+    """The record alone holds it, and plain `kubectl logs` has the traceback once the job has failed."""
+    namespace.prepare_training()
+    spec = training_pod("sh", "-c", "cd /code && torchrun deep_error.py")
+    job = namespace.submit(manifests.job(spec, spec, nprocPerNode="2", runPolicy={"backoffLimit": 0}))
+
+    diagnosis = job.wait_until("Failed")["diagnosis"]
+    log = namespace.kubectl("logs", "job-worker-0")
+    assert (diagnosis["pod"], diagnosis["rank"]) == ("job-worker-0", 3)
+    assert re.search(
+        r"KeyError: 'learning_rate'. That was in rank 3, at \S*deep_error.py:7 in descend",
+        diagnosis["message"],
+    )
+    assert "rank 3 has begun" in log
+    assert "KeyError: 'learning_rate'" in log
+    container = job.container("worker-0")
+    record = (container["state"].get("terminated") or container["lastState"]["terminated"])[
+        "message"
+    ].splitlines()[0]
+    assert "KeyError: 'learning_rate'" in record
+    assert "in rank 3" in namespace.plugin("status", "job").replace("\n  ", " ")
