@@ -124,7 +124,11 @@ jobDefaults:
   # An attempt that is not Running after this long has failed.
   # @schema {$ref: secondsOrOff}
   startDeadlineSeconds: "off"
-  # An attempt in which no rank logs for this long has failed. Needs `rbac.readLogs`.
+  # Report ranks that have waited this long for another. It restarts nothing.
+  # @schema {$ref: secondsOrOff}
+  hangReportSeconds: 120
+  # An attempt with no step or collective for this long has failed. Without the agent's figures it goes by the logs,
+  # which needs `rbac.readLogs`.
   # @schema {$ref: secondsOrOff}
   stallTimeoutSeconds: "off"
   # How long a node may be unreachable before its ranks count as lost, or `"off"`.
@@ -241,7 +245,7 @@ podDisruptionBudget:
   enabled: false
 
 networkPolicy:
-  # Restrict the operator's traffic to the two lists below.
+  # Restrict the operator's traffic to the two lists below, and to polling jobs' agents.
   enabled: false
   # NetworkPolicy peers that may reach the metrics port. Empty: all.
   # @schema {items: {type: object}}
@@ -250,6 +254,8 @@ networkPolicy:
   # @schema {items: {type: object}, minItems: 1}
   egress:
     - ports: [{port: 443}, {port: 6443}, {port: 53}, {port: 53, protocol: UDP}]
+  # Let the operator reach rank 0's pod of each job, for progress and hangs. A `hostNetwork` job needs an egress rule.
+  pollAgents: true
 
 ## Monitoring
 

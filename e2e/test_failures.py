@@ -29,14 +29,13 @@ def test_the_masters_own_error_is_blamed_and_not_the_workers_lookup(namespace):
 
 @pytest.mark.parametrize(("workers", "processes"), [(1, "2"), (0, "1")], ids=["group", "in place"])
 def test_the_error_behind_torchruns_report_reaches_the_status(namespace, workers, processes):
-    """Field case 63."""
+    """Field case 63, in a job that has only its log to go by."""
     namespace.prepare_training()
     spec = training_pod("torchrun", "/code/bad_batch.py")
     manifest = manifests.job(
         spec, spec, workers=workers, nprocPerNode=processes, runPolicy={"backoffLimit": 0}
     )
-    job = namespace.submit(manifest)
-
+    job = namespace.submit(manifests.with_options(manifest, {"agent": "false"}))
     diagnosis = job.wait_until("Failed")["diagnosis"]
     culprit = "worker-0" if workers else "master-0"
     assert diagnosis["pod"] == f"job-{culprit}"

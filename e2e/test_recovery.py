@@ -41,5 +41,5 @@ def test_a_rank_hangs(namespace, undisturbed_weights):
     job = start_training(namespace, {"stall-timeout-seconds": 30, "restart-grace-seconds": 2})
     job.execute("worker-0", "kill -STOP $(pidof python)")
 
-    # Every rank falls silent, so no one pod can be blamed.
-    assert_recovered(job, undisturbed_weights, reason="Stalled", pod=None, counted=True)
+    failure = assert_recovered(job, undisturbed_weights, reason="Stalled", pod="worker-0", counted=True)
+    assert "which is stopped by a signal" in failure["message"]

@@ -44,13 +44,30 @@ groups:
       - alert: PyTorchJobsStuck
         expr: >-
           sum by (namespace, job, reason)
-          (pytorchjob_operator_jobs_diagnosed{SCOPE, reason!~"Queued|WaitingForGang"}) > 0
+          (pytorchjob_operator_jobs_diagnosed{SCOPE, reason!~"Queued|WaitingForGang|Hung|CollectiveMismatch|RendezvousStuck"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "For 30 minutes, PyTorchJobs have been held up by {{ $labels.reason }}."
           description: kubectl get pytorchjobs --all-namespaces -o wide names them and gives the next step.
 
+      - alert: PyTorchJobsHung
+        expr: >-
+          sum by (namespace, job, reason)
+          (pytorchjob_operator_jobs_diagnosed{SCOPE, reason=~"Hung|CollectiveMismatch|RendezvousStuck"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "For 10 minutes, PyTorchJobs have held their GPUs without training: {{ $labels.reason }}."
+          description: kubectl get pytorchjobs --all-namespaces -o wide names the job, the rank and the line.
+      - alert: PyTorchJobsLowGoodput
+        expr: >-
+          sum by (namespace, job) (increase(pytorchjob_operator_job_seconds_total{SCOPE, activity=~"stalled|recovering"}[6h]))
+          > 3600 + sum by (namespace, job) (increase(pytorchjob_operator_job_seconds_total{SCOPE, activity="training"}[6h])) / 4
+        labels: {severity: info}
+        annotations:
+          summary: In the last 6 hours, PyTorchJobs lost over a fifth of their time to stalls and restarts.
+          description: kubectl get pytorchjobs --all-namespaces -o wide shows each job's goodput.
       - alert: PyTorchJobsRestartingOften
         expr: >-
           sum by (namespace, job, cause)

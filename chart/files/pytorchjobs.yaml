@@ -16,6 +16,10 @@ spec:
     - {name: Restarts, type: integer, jsonPath: .status.restarts}
     - {name: Reason, type: string, jsonPath: .status.diagnosis.reason}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Step, type: integer, jsonPath: .status.progress.step, priority: 1}
+    - {name: Steps/s, type: number, jsonPath: .status.progress.stepsPerSecond, priority: 1}
+    - {name: Done%, type: integer, jsonPath: .status.progress.percent, priority: 1}
+    - {name: Goodput%, type: integer, jsonPath: .status.goodput.percent, priority: 1}
     - {name: Message, type: string, jsonPath: .status.diagnosis.message, priority: 1}
     subresources:
       status: {}
@@ -3035,6 +3039,30 @@ spec:
                   pod: {type: string}
                   node: {type: string}
                   rank: {type: integer, format: int32, description: The global rank of the process at fault where it is known.}
+              progress:
+                description: How far the training has come. Present once an optimizer has stepped or the script has reported.
+                type: object
+                properties:
+                  step: {type: integer, format: int64}
+                  stepsPerSecond: {type: number}
+                  updateTime: {type: string, format: date-time}
+                  percent: {type: integer, format: int32, description: Only where the script reports it.}
+                  etaSeconds: {type: integer, format: int64, description: Counts from updateTime.}
+                  metrics:
+                    type: object
+                    additionalProperties: {type: string}
+                    description: The script's last values.
+              goodput:
+                description: Where the job's time has gone, up to updateTime.
+                type: object
+                properties:
+                  percent: {type: integer, format: int32, description: The share of training in all time but that in a queue.}
+                  seconds:
+                    description: By queued, starting, training, stalled and recovering.
+                    type: object
+                    additionalProperties: {type: integer, format: int64}
+                  activity: {type: string, description: What the job has been doing since updateTime.}
+                  updateTime: {type: string, format: date-time}
               failures:
                 description: The last few root failures, oldest first.
                 type: array

@@ -18,4 +18,12 @@ spec:
       {{- end }}
   egress:
     {{- .Values.networkPolicy.egress | required "networkPolicy.egress must admit the API server." | toYaml | nindent 4 }}
+    {{- if .Values.networkPolicy.pollAgents }}
+    - to:
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels:
+              training.kubeflow.org/operator-name: pytorchjob-controller
+              training.kubeflow.org/job-role: master
+    {{- end }}
 {{- end }}

@@ -11,7 +11,7 @@ from tests.support.processes import ROOT
 
 TRAIN = ROOT / "examples/train.py"
 WORKLOADS = ROOT / "e2e/workloads"
-SCRIPTS = ("load_data.py", "bad_batch.py", "deep_error.py", "odd_rank.py", "fit.py")
+SCRIPTS = ("load_data.py", "bad_batch.py", "deep_error.py", "odd_rank.py", "fit.py", "troubles.py")
 
 
 class Namespace:

@@ -5,7 +5,7 @@ from hack.bench.wire import change
 from hack.bench.workload import IMAGE
 from pytorchjob_operator.kube.clock import timestamp
 
-RANK0_ADDRESS = "10.244.0.1"
+RANK0_ADDRESS = "127.244.0.1"
 
 
 def waiting(name):
@@ -24,7 +24,7 @@ def exited(name, code):
 def _report(name, phase, state, init=None):
     is_master = name.endswith("-master-0")
     address = (
-        RANK0_ADDRESS if is_master else "10.244.{}.{}".format(*divmod(256 + int(name.split("-")[-1]), 256))
+        RANK0_ADDRESS if is_master else "127.244.{}.{}".format(*divmod(256 + int(name.split("-")[-1]), 256))
     )
     ready = str(phase == "Running")
     conditions = {

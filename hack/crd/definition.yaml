@@ -17,6 +17,10 @@ spec:
         - {name: Restarts, type: integer, jsonPath: .status.restarts}
         - {name: Reason, type: string, jsonPath: .status.diagnosis.reason}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Step, type: integer, jsonPath: .status.progress.step, priority: 1}
+        - {name: Steps/s, type: number, jsonPath: .status.progress.stepsPerSecond, priority: 1}
+        - {name: Done%, type: integer, jsonPath: .status.progress.percent, priority: 1}
+        - {name: Goodput%, type: integer, jsonPath: .status.goodput.percent, priority: 1}
         - {name: Message, type: string, jsonPath: .status.diagnosis.message, priority: 1}
       subresources:
         status: {}

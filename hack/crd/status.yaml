@@ -55,6 +55,27 @@ properties:
       pod: {type: string}
       node: {type: string}
       rank: {type: integer, format: int32, description: The global rank of the process at fault where it is known.}
+  progress:
+    description: How far the training has come. Present once an optimizer has stepped or the script has reported.
+    type: object
+    properties:
+      step: {type: integer, format: int64}
+      stepsPerSecond: {type: number}
+      updateTime: {type: string, format: date-time}
+      percent: {type: integer, format: int32, description: Only where the script reports it.}
+      etaSeconds: {type: integer, format: int64, description: Counts from updateTime.}
+      metrics: {type: object, additionalProperties: {type: string}, description: The script's last values.}
+  goodput:
+    description: Where the job's time has gone, up to updateTime.
+    type: object
+    properties:
+      percent: {type: integer, format: int32, description: The share of training in all time but that in a queue.}
+      seconds:
+        description: By queued, starting, training, stalled and recovering.
+        type: object
+        additionalProperties: {type: integer, format: int64}
+      activity: {type: string, description: What the job has been doing since updateTime.}
+      updateTime: {type: string, format: date-time}
   failures:
     description: The last few root failures, oldest first.
     type: array

@@ -6,11 +6,11 @@ from pytorchjob_operator.api.times import format_time
 
 
 def address_of(pod):
-    """Differs from attempt to attempt, as a real one does."""
+    """Differs from attempt to attempt, as a real one does. On loopback, since the operator polls it."""
     labels = pod["metadata"]["labels"]
     attempt = int(labels.get("pytorchjob-operator/attempt", 0)) % 250
     index = int(pod["metadata"]["name"].rpartition("-")[2]) + ("-worker-" in pod["metadata"]["name"])
-    return f"10.{attempt}.{index // 250}.{index % 250 + 1}"
+    return f"127.{attempt + 1}.{index // 250}.{index % 250 + 1}"
 
 
 def _stamp(now):

@@ -12,6 +12,7 @@ from pytorchjob_operator.agent import environment, errors, processes, protocol
 from pytorchjob_operator.agent.barrier import wait_for_order
 from pytorchjob_operator.agent.command import SIGNALS, Command
 from pytorchjob_operator.agent.files import Files, read_end
+from pytorchjob_operator.agent.live import Live
 from pytorchjob_operator.agent.output import Output, forget_output
 from pytorchjob_operator.agent.protocol import AgentOptions, Order, Record, join_message
 from pytorchjob_operator.agent.rank0 import Rank0
@@ -41,6 +42,7 @@ class _Run:
         self._files, self._options, self._order, self._words = files, options, order, words
         self._env = environment.containers_environment()
         self._rank0: Rank0 | None = None
+        self._live: Live | None = None
 
     def run(self) -> int:
         """Returns the container's exit code."""
@@ -59,12 +61,17 @@ class _Run:
         environment.add_probe(self._env, files.state)
         errors.make_folder(files.state)
         processes.adopt_orphans()
+        with contextlib.suppress(OSError):
+            self._live = Live(files, options, self._order.attempt, self._env) if options.port else None
         output = None if os.isatty(1) else Output(files.state if options.in_place else None)
         try:
             command = Command(self._words, self._env, output.command_ends if output else {})
         except OSError as error:
             why = f'exec: "{self._words[0][:200]}": {error.strerror}'
             return self._report(protocol.NOT_FOUND, _NOT_FOUND_EXIT_CODE, why=why)
+        with contextlib.suppress(RuntimeError):
+            if self._live:
+                self._live.start(output.age if output else lambda: -1.0)
         code = command.wait(self._each_poll)
         # Exit 0 after a SIGTERM means only that it has saved.
         code = code or (0 if command.state == protocol.EXITED else _SIGTERM_EXIT_CODE)
@@ -110,12 +117,18 @@ class _Run:
                 files.state, int(rank) if rank.isdigit() else -1, natural_code, tail, ended_at
             )
             record = record._replace(errors=found.final, retries=found.retries, retried_errors=found.retried)
+        with contextlib.suppress(Exception):
+            record = self._live.added_to(record) if self._live else record
         if not self._options.with_text:
             record, tail = _without_text(record), ""
-        if record.errors or record.retried_errors or record.state != protocol.EXITED:
+        if (
+            record.errors
+            or record.retried_errors
+            or record.state != protocol.EXITED
+            or (code and self._options.in_place)
+            or (record.step and not own)
+        ):
             self._write(record, own or (tail if code else ""))
-        elif code and self._options.in_place:
-            self._write(record, own or tail)
         elif self._options.in_place:
             files.write_message(own)
 

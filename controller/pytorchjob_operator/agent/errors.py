@@ -9,6 +9,7 @@ import signal
 from typing import Any, NamedTuple
 
 from pytorchjob_operator.agent.files import read_end
+from pytorchjob_operator.agent.frames import frames_in_dump, place_of
 from pytorchjob_operator.agent.protocol import RankError
 
 MOST_ERRORS = 3
@@ -81,12 +82,7 @@ def _distinct(errors: list[RankError]) -> tuple[RankError, ...]:
 
 
 def _with_place(error: RankError, frames: list[Any], library: str) -> RankError:
-    """`frames` has the innermost last."""
-    own = [f for f in frames if "-packages/" not in f[0] and not f[0].startswith((library, "<frozen"))]
-    if not frames:
-        return error
-    file, line, function = (own or frames)[-1]
-    return error._replace(place=f"{file[-100:]}:{line} in {function[:60]}", raised_in=frames[-1][0][-60:])
+    return error._replace(place=place_of(frames, library), raised_in=frames[-1][0][-60:]) if frames else error
 
 
 def _exceptions(folder: str, own_rank: int) -> list[_Noted]:
@@ -110,11 +106,10 @@ def _faults(folder: str, files: list[list[str]], own_rank: int) -> list[_Noted]:
         dump = read_end(path, 64 * 1024).decode(errors="replace").rpartition("Fatal Python error: ")[2]
         name = next((name for words, name in _FATAL_ERRORS.items() if dump.startswith(words)), "")
         if name:
-            frames = re.findall(r'^  File "(.*)", line (\d+) in (.*)$', dump, re.MULTILINE)[::-1]
             error = RankError(
                 os.path.getmtime(path), int(rank) if rank.isdecimal() else own_rank, signal=name
             )
-            error = _with_place(error, frames, os.path.dirname(os.__file__))
+            error = _with_place(error, frames_in_dump(dump), os.path.dirname(os.__file__))
             noted.append(_Noted(error, rank != "pod", int(retries)))
     return noted
 

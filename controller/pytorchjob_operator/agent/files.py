@@ -35,6 +35,9 @@ class Files:
         text = read_text(f"{self._root}/orders/order")
         return decode_order(text) if text else None
 
+    def pod_name(self) -> str:
+        return read_text(f"{self._root}/orders/name")
+
     def rank0_address(self) -> str:
         """The first, if it has two. Empty where the operator has put a word in its place."""
         address = read_text(f"{self._root}/orders/address").partition(" ")[0]

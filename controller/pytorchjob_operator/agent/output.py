@@ -48,6 +48,7 @@ class Output:
 
     def __init__(self, folder: str | None) -> None:
         self.tail = bytearray()
+        self._written_at: float | None = None
         pipes = {target: os.pipe() for target in (1, 2)}
         # By the command's descriptor: what it is to be.
         self.command_ends = {target: ends[1] for target, ends in pipes.items()}
@@ -59,6 +60,10 @@ class Output:
         self._wake_read, self._wake_write = os.pipe()
         self._thread = threading.Thread(target=self._copy, daemon=True)
         self._thread.start()
+
+    def age(self) -> float:
+        """Seconds since the command last wrote; -1 if it never has."""
+        return -1.0 if self._written_at is None else round(time.monotonic() - self._written_at, 2)
 
     def finish(self) -> None:
         """Returns once all that was written before has been passed on."""
@@ -81,6 +86,7 @@ class Output:
                 return
 
     def _keep(self, data: bytes) -> None:
+        self._written_at = time.monotonic()
         self.tail += data
         del self.tail[:-_TAIL_BYTES]
         if self._folder is None:

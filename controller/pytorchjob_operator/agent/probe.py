@@ -1,6 +1,6 @@
 """Runs inside each Python process of the job, and notes how it fails: its rank, the error and the line.
 
-It imports nothing slow before a failure, starts no thread, and never raises.
+It imports nothing slow before a failure, and never raises. Only a process that imports torch gets a sampler.
 """
 
 import atexit
@@ -15,12 +15,53 @@ _LONGEST_TEXT = 300
 _NO_CAUSE = ("ChildFailedError", "SignalException", "KeyboardInterrupt")
 
 
-def install(folder: str) -> None:
+def install(state: str) -> None:
     with open("/proc/self/cmdline", "rb") as file:
         words = [os.path.basename(word) for word in file.read().split(b"\0")]
-    if b"--multiprocessing-fork" in words or any(word in (b"pip", b"pip3") for word in words[:3]):
+    if any(word in (b"pip", b"pip3") for word in words[:3]):
         return
-    _use_rank0_address()
+    if os.path.isdir(f"{state}/samples"):
+        sys.meta_path.insert(0, _TorchWatcher(f"{state}/samples"))
+    # Such a process hands its exception to its parent.
+    if b"--multiprocessing-fork" not in words:
+        _use_rank0_address()
+        _note_failures(f"{state}/errors")
+
+
+class _TorchWatcher:
+    """Finds no module. It only sees the moment at which torch has its optimizers."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "torch.optim.swa_utils" and self._folder:
+            folder, self._folder = self._folder, ""
+            try:  # noqa: SIM105
+                _start_sampler(folder)
+            except Exception:
+                pass
+
+
+def _start_sampler(folder: str) -> None:
+    """Leaves no trace in sys.modules, where the job may have another release of our package."""
+
+    def take_out() -> "dict[str, object]":
+        names = [name for name in list(sys.modules) if name.partition(".")[0] == "pytorchjob_operator"]
+        return {name: sys.modules.pop(name) for name in names}
+
+    theirs, package = take_out(), type(sys)("pytorchjob_operator")
+    package.__path__ = [os.path.dirname(os.path.dirname(__file__))]
+    sys.modules[package.__name__] = package
+    try:
+        from pytorchjob_operator.agent.sampler import start
+    finally:
+        take_out()
+        sys.modules.update(theirs)  # type: ignore[arg-type]
+    start(folder)
+
+
+def _note_failures(folder: str) -> None:
     pid, usual_hook, noted = os.getpid(), sys.excepthook, [False]
 
     def note(error: "BaseException | None") -> None:

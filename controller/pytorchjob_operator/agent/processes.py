@@ -20,6 +20,7 @@ class Process(NamedTuple):
     # Bit masks of signals.
     ignored: int
     caught: int
+    is_stopped: bool
 
     def catches(self, number: int) -> bool:
         return bool(self.caught >> (number - 1) & 1)
@@ -50,8 +51,8 @@ def read_process(pid: int) -> Process | None:
     fields = {name: value.strip() for name, _, value in lines}
     if "PPid" not in fields or fields["State"].startswith("Z"):
         return None
-    masks = (int(fields.get(name, "0"), 16) for name in ("SigIgn", "SigCgt"))
-    return Process(pid, int(fields["PPid"]), *masks)
+    ignored, caught = (int(fields.get(name, "0"), 16) for name in ("SigIgn", "SigCgt"))
+    return Process(pid, int(fields["PPid"]), ignored, caught, fields["State"][:1] in ("T", "t"))
 
 
 def _children_by_parent() -> dict[int, list[Process]]:

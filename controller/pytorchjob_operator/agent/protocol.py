@@ -6,9 +6,11 @@ A running pod keeps the agent that it began with, so these are stored formats: a
 
 from __future__ import annotations
 
-import json
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from pytorchjob_operator.agent.codec import ITEM_TYPES, decode
+from pytorchjob_operator.agent.codec import encode as encode
 
 NAME = "pytorchjob-agent"
 UNUSABLE_EXIT_CODE = 125
@@ -44,6 +46,10 @@ class AgentOptions(NamedTuple):
     attempt_variables: str = "PYTORCHJOB_ATTEMPT"
     # The operator's note of the spec from which the pod was made.
     digest: str = ""
+    # For the live figures: rank 0's pod, the port of its agent, and the job's token. Port 0: none are kept.
+    collector: str = ""
+    port: int = 0
+    token: str = ""
 
 
 class Order(NamedTuple):
@@ -88,57 +94,22 @@ class Record(NamedTuple):
     retried_errors: tuple[RankError, ...] = ()
     # A later container has written the run's output to its own log.
     is_replayed: bool = False
+    # How far the training had come.
+    step: int = 0
+    percent: int = -1
+    first_step_time: float = 0.0
+    last_step_time: float = 0.0
 
 
-def encode(value: AgentOptions | Order | Record) -> str:
-    return json.dumps(_plain(value), ensure_ascii=False, separators=(",", ":"))
-
-
-def _plain(value: Any) -> dict[str, object]:
-    """Defaults are left out, except the first field's."""
-    return {
-        name: [_plain(each) for each in field] if isinstance(field, tuple) else field
-        for name, field in value._asdict().items()
-        if field != value._field_defaults[name] or name == value._fields[0]
-    }
-
-
-def _typed(kind: Any, stored: object) -> Any:
-    """A job can write anything here, so a field of the wrong type or size reads as its default."""
-    if not isinstance(stored, dict):
-        return None
-    fields: dict[str, object] = {}
-    for name, default in kind._field_defaults.items():
-        field = stored.get(name)
-        if isinstance(default, tuple) and isinstance(field, list):
-            fields[name] = tuple(filter(None, (_typed(RankError, each) for each in field[:8])))
-        elif type(field) is type(default) and _is_in_range(field):
-            fields[name] = field
-    return kind(**fields)
-
-
-def _is_in_range(field: object) -> bool:
-    if isinstance(field, str):
-        # JSON can spell half a surrogate pair, which no encoder takes.
-        return not re.search("[\ud800-\udfff]", field)
-    return isinstance(field, (int, float)) and -1 <= field < (1e10 if isinstance(field, float) else 2**31)
-
-
-def _decode(kind: Any, text: str) -> Any:
-    try:
-        return _typed(kind, json.loads(text))
-    except (ValueError, RecursionError):
-        return None
+ITEM_TYPES.update(errors=RankError, retried_errors=RankError)
 
 
 def decode_options(text: str) -> AgentOptions | None:
-    options: AgentOptions | None = _decode(AgentOptions, text)
-    return options
+    return decode(AgentOptions, text)
 
 
 def decode_order(text: str) -> Order | None:
-    order: Order | None = _decode(Order, text)
-    return order
+    return decode(Order, text)
 
 
 def join_message(record: Record, text: str) -> str:
@@ -151,4 +122,4 @@ def split_message(message: str) -> tuple[Record | None, str]:
     if not message.startswith(NAME + " {"):
         return None, message
     heading, _, text = message.partition("\n")
-    return _decode(Record, heading[len(NAME) :]), text
+    return decode(Record, heading[len(NAME) :]), text

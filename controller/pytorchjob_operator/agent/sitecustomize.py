@@ -18,10 +18,9 @@ try:
 
         _root = os.path.dirname(os.path.dirname(_folder))
         _probe = type(sys)("pytorchjob_probe")
-        SourceFileLoader(_probe.__name__, _root + "/code/pytorchjob_operator/agent/probe.py").exec_module(
-            _probe
-        )
-        _probe.install(_root + "/state/errors")
+        _path = _probe.__file__ = _root + "/code/pytorchjob_operator/agent/probe.py"
+        SourceFileLoader(_probe.__name__, _path).exec_module(_probe)
+        _probe.install(_root + "/state")
 except Exception:
     pass
 

@@ -91,6 +91,8 @@ class Attempt:
     in_place_until: float | None = None
     # Ranks whose pod has stayed from the attempt before. It gets this one's label when it is told to start.
     kept: set[int] = field(default_factory=set)
+    # Why rank 0's agent gives no live figures, if it has failed to several times in a row.
+    live_error: str = ""
 
     @property
     def seen_ranks(self) -> set[int]:
@@ -152,6 +154,7 @@ class Attempt:
             "shortRepeats": self.short_repeats,
             "withAgent": self.with_agent,
             "kept": format_ranges(self.kept),
+            "liveError": self.live_error,
         }
         if wiring := self.wiring:
             stored |= {key: getattr(wiring, name) for key, name in _WIRING}
@@ -186,6 +189,7 @@ class Attempt:
             short_repeats=stored.get("shortRepeats", 0),
             with_agent=stored.get("withAgent", False),
             kept=parse_ranges(stored.get("kept", ""), shape.size),
+            live_error=stored.get("liveError", ""),
         )
         for key, name in _TIMES:
             setattr(attempt, name, parse_time(stored.get(key)))

@@ -33,6 +33,7 @@ class Options:
     agent: bool = True
     restart_in_place: bool = True
     repeated_failure_limit: int | None = None
+    hang_report_seconds: int | None = 120
 
 
 def _whole_number(value: object) -> int | None:
@@ -99,6 +100,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "agent": _boolean,
     "restartInPlace": _boolean,
     "repeatedFailureLimit": _number(1, unit=""),
+    "hangReportSeconds": _number(1),
 }
 
 

@@ -31,6 +31,11 @@ class Reason(StrEnum):
     SLOW_START = "SlowStart"
     # Training goes on without a part of its pod.
     SIDECAR_FAILED = "SidecarFailed"
+    # Every rank runs, and the training does not get on as it should. HUNG is below.
+    COLLECTIVE_MISMATCH = "CollectiveMismatch"
+    RENDEZVOUS_STUCK = "RendezvousStuck"
+    STRAGGLER = "Straggler"
+    LOSS_NOT_FINITE = "LossNotFinite"
     # A rank failed by itself.
     OUT_OF_MEMORY = "OutOfMemory"
     CRASHED = "Crashed"
@@ -62,6 +67,7 @@ FAILURE_REASONS = (
     Reason.EXITED,
     Reason.PROBE_FAILED,
     Reason.HUNG,
+    Reason.COLLECTIVE_MISMATCH,
     Reason.STALLED,
     Reason.START_DEADLINE_EXCEEDED,
     Reason.EVICTED,

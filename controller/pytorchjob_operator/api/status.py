@@ -6,6 +6,7 @@ from pytorchjob_operator.api.attempt import Attempt
 from pytorchjob_operator.api.conditions import Conditions
 from pytorchjob_operator.api.job import Job
 from pytorchjob_operator.api.names import Json
+from pytorchjob_operator.api.progress import Goodput, Progress
 from pytorchjob_operator.api.times import format_time, parse_time
 
 
@@ -69,6 +70,8 @@ class Status:
     diagnosis: Diagnosis | None
     # None in a job that this operator has not yet started or taken over.
     attempt: Attempt | None
+    progress: Progress | None = None
+    goodput: Goodput | None = None
 
     def ran_another_spec(self, job: Job) -> bool:
         """Whether the job's pods were made from a spec that has since been edited."""
@@ -88,6 +91,8 @@ class Status:
                 "failures": [failure.to_json() for failure in self.failures] or None,
                 "diagnosis": self.diagnosis and self.diagnosis.to_json(),
                 "attempt": self.attempt and self.attempt.to_json(),
+                "progress": self.progress and self.progress.to_json(),
+                "goodput": self.goodput and self.goodput.to_json(),
             }
         )
 
@@ -105,4 +110,6 @@ class Status:
             failures=[Failure.from_json(failure) for failure in stored.get("failures") or ()],
             diagnosis=Diagnosis.from_json(stored["diagnosis"]) if stored.get("diagnosis") else None,
             attempt=Attempt.from_json(stored["attempt"]) if stored.get("attempt") else None,
+            progress=Progress.from_json(stored["progress"]) if stored.get("progress") else None,
+            goodput=Goodput.from_json(stored["goodput"]) if stored.get("goodput") else None,
         )

@@ -73,6 +73,7 @@ def build_parser() -> ArgumentParser:
     status = command("status", "Show a job's state, diagnosis, ranks and failures", "json", "yaml", "wide")
     status.add_argument("-w", "--watch", action="store_true", help="keep it up to date until the job ends")
     _add_log_flags(command("logs", "Print the logs of a job's ranks, merged"))
+    command("stacks", "Print every rank's Python stack, with equal ones merged", "json", "yaml")
     wait = command(
         "wait", "Wait for a job to end; exit 0: succeeded, 1: failed, 3: timed out", "json", "yaml"
     )

@@ -131,6 +131,19 @@ class Client:
             end = (end + chunk)[-most_bytes:]
         return end.decode(errors="replace")
 
+    async def get_from_pod(
+        self, namespace: str, name: str, port: int, path: str, headers: Mapping[str, str], most_bytes: int
+    ) -> bytes:
+        """Through the API server's proxy. A longer answer is cut."""
+        url = f"{PODS.path(namespace, name)}:{port}/proxy{path}"
+        body = bytearray()
+        async with self._transport.stream(
+            Request("get", "pods/proxy", url, headers=headers), REQUEST_SECONDS
+        ) as content:
+            while len(body) < most_bytes and (chunk := await content.readany()):
+                body += chunk
+        return bytes(body[:most_bytes])
+
     async def create(self, resource: Resource, namespace: str, body: Json, *, lane: str | None = "") -> Json:
         return await self._write("create", resource, resource.path(namespace), body, lane)
 

@@ -34,6 +34,7 @@ class Request:
     accept: str = "application/json,*/*"
     # Called before each try; it may raise to stop the request.
     guard: Callable[[], None] | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 class Transport:
@@ -89,7 +90,7 @@ class Transport:
 
     async def _send_once(self, request: Request, authorization: str | None) -> aiohttp.ClientResponse:
         credentials = self._credentials
-        headers = {"Accept": request.accept}
+        headers = {"Accept": request.accept, **request.headers}
         if authorization:
             headers["Authorization"] = authorization
         if request.body is not None:

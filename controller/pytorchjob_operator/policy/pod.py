@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from pytorchjob_operator.agent.protocol import AgentOptions
 from pytorchjob_operator.api.names import Role
 from pytorchjob_operator.policy.containers import Container
 from pytorchjob_operator.policy.in_place import InPlace
@@ -59,11 +60,15 @@ class Pod:
     # The kubelet has ended its training unasked, as in a node's shutdown. This shows only once the whole
     # pod has stopped, so the training container's exit may have been reported before.
     stopped_by_kubelet: bool = False
-    has_agent: bool = False
+    agent: AgentOptions | None = None
     # Why the agent could not run, if it could not. The command has then not run either.
     agent_fault: str = ""
     # Where it is set, the fields above describe the pod's attempt alone, as if it were never restarted.
     in_place: InPlace | None = None
+
+    @property
+    def has_agent(self) -> bool:
+        return self.agent is not None
 
     @property
     def short_uid(self) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from pytorchjob_operator.agent.figures import Summary
 from pytorchjob_operator.api.names import Json
 from pytorchjob_operator.policy.crash_logs.log_tail import LogTail
 
@@ -71,3 +72,28 @@ class SaveLogRequest(Request[bool]):
     source: LogRequest
     restarts: int
     config_map: Json = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class LiveReading:
+    taken_at: float
+    # Untrusted. None if there was no usable answer.
+    summary: Summary | None
+    error: str = ""
+    # In a row, this one included.
+    failures: int = 0
+
+
+@dataclass(frozen=True)
+class LiveRequest(Request[LiveReading]):
+    """The live figures of rank 0's agent, once `due_at` has come."""
+
+    attempt: int
+    due_at: float
+    address: str
+    port: int
+    token: str
+    hang_report_seconds: int | None
+    # A report or a restart depends on it, so it does not wait behind other jobs' polls.
+    is_urgent: bool = False
+    failures_before: int = 0

@@ -116,7 +116,7 @@ def _agent_options(training: Json) -> AgentOptions | None:
 
 
 def _read_agent(pod: Pod, agent: AgentOptions, stored: Json, statuses: dict[str, Json]) -> None:
-    pod.has_agent = True
+    pod.agent = agent
     if agent.in_place:
         annotations = stored["metadata"].get("annotations") or {}
         order = _decode_order(annotations.get(names.ORDER_ANNOTATION, "")[:2000]) or Order()

@@ -1,11 +1,13 @@
 """Puts the agent in front of the training container's command, where that is safe."""
 
+import re
 from functools import cache
 from importlib.resources import files
 
 import orjson
 
 from pytorchjob_operator.agent import protocol
+from pytorchjob_operator.api.attempt import Wiring
 from pytorchjob_operator.api.commands import words_of
 from pytorchjob_operator.api.digest import digest
 from pytorchjob_operator.api.job import Job, Replicas, RestartPolicy, training_container
@@ -29,6 +31,7 @@ echo "$_said" >&2; echo "$_said" >"$1"; exit {protocol.UNUSABLE_EXIT_CODE}
 """
 # Under this, the agent's own memory could be what runs out.
 LEAST_MEMORY = 64 * 2**20
+_PORT_DISTANCE = 2000
 _INIT_SYSTEMS = ("init", "systemd", "s6-svscan")
 
 
@@ -93,6 +96,20 @@ def pod_digest(job: Job) -> str:
     return digest([job.digest, *shaping])
 
 
+def live_port(job: Job, wiring: Wiring) -> int:
+    """Of rank 0's agent.
+
+    It follows the job's own, which no other job has on a host. 0 if the job names it.
+    """
+    port = wiring.port + (_PORT_DISTANCE if wiring.port < 2 * _PORT_DISTANCE else -_PORT_DISTANCE)
+    templates = orjson.dumps([replicas.pod_spec for replicas in job.replicas.values()])
+    return 0 if re.search(rb"\b%d\b" % port, templates) else port
+
+
+def live_token(job: Job) -> str:
+    return digest([job.uid, protocol.NAME])
+
+
 @cache
 def _source() -> tuple[dict[str, str], str]:
     entries = sorted(files("pytorchjob_operator.agent").iterdir(), key=lambda entry: entry.name)
@@ -126,6 +143,7 @@ def add_agent(pod_spec: Json, job: Job, options: protocol.AgentOptions) -> None:
         {"path": path, "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}}
         for path, annotation in (("order", ORDER_ANNOTATION), ("address", ADDRESS_ANNOTATION))
     ]
+    orders.append({"path": "name", "fieldRef": {"fieldPath": "metadata.name"}})
     volumes, mounts = [*(pod_spec.get("volumes") or ())], [*(container.get("volumeMounts") or ())]
     for path, source in (
         (_CODE, {"configMap": {"name": _config_map_name(job)}}),

@@ -137,6 +137,9 @@ class PodFactory:
             rank0_names=" ".join(rank0_names(job, self.wiring, self.settings)) if finds_rank0 else "",
             attempt_variables=" ".join(sorted(ours & {"PYTORCHJOB_ATTEMPT", "PET_RDZV_ID"})),
             digest=self._digests.get(role, ""),
+            collector=job.shape.pod_name(job.name, 0),
+            port=agent.live_port(job, self.wiring),
+            token=agent.live_token(job),
         )
 
 

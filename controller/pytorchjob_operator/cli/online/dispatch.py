@@ -9,6 +9,7 @@ from pytorchjob_operator.api.text import sentence
 from pytorchjob_operator.cli.online.connection import Connection
 from pytorchjob_operator.cli.online.control import restart, resume, suspend
 from pytorchjob_operator.cli.online.logs import logs
+from pytorchjob_operator.cli.online.stacks import stacks
 from pytorchjob_operator.cli.online.status import status
 from pytorchjob_operator.cli.online.tracker import is_missing_right
 from pytorchjob_operator.cli.online.wait import wait
@@ -18,7 +19,7 @@ from pytorchjob_operator.kube.credentials import CredentialsError
 from pytorchjob_operator.kube.errors import NO_REPLY, ApiError
 
 _COMMANDS: dict[str, Callable[[Connection, Namespace], Awaitable[Exit]]] = {
-    command.__name__: command for command in (status, logs, wait, suspend, resume, restart)
+    command.__name__: command for command in (status, logs, stacks, wait, suspend, resume, restart)
 }
 _NEXT_STEPS = {
     NO_REPLY: " Check that the cluster is up, and --context.",

@@ -68,7 +68,16 @@ class JobView:
 
     def to_json(self, ranks: list[Rank] | None = None) -> Json:
         status = self.status.to_json()
-        shown = ("ready", "restarts", "countedRestarts", "startTime", "completionTime", "diagnosis")
+        shown = (
+            "ready",
+            "restarts",
+            "countedRestarts",
+            "startTime",
+            "completionTime",
+            "diagnosis",
+            "progress",
+            "goodput",
+        )
         report: Json = {"name": self.job.name, "namespace": self.job.namespace, "state": self.state}
         report |= {key: status[key] for key in shown if key in status} | {
             "failures": status.get("failures", [])

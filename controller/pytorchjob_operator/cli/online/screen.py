@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pytorchjob_operator.api.ranges import format_ranges
 from pytorchjob_operator.api.text import one_line
 from pytorchjob_operator.cli.online.job_view import JobView, Rank
+from pytorchjob_operator.cli.online.progress_lines import progress_lines
 from pytorchjob_operator.cli.online.rank_pods import PASSING, RUNNING, SUCCEEDED
 from pytorchjob_operator.cli.terminal import Painter, Style, harmless
 
@@ -65,6 +66,8 @@ class Screen:
         if status.start_time and status.completion_time:
             facts.append(f"took {age(status.completion_time - status.start_time)}")
         yield "   ".join(facts)
+        for line in progress_lines(status, now):
+            yield from textwrap.wrap(line, self.width, break_long_words=False)
 
     def _ranks(self, ranks: list[Rank], most_rows: int | None) -> Iterator[str]:
         counts = Counter(rank.state for rank in ranks)

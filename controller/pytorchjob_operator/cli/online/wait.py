@@ -2,16 +2,19 @@
 
 import asyncio
 import sys
+import time
 from argparse import Namespace
 from contextlib import suppress
 
 from pytorchjob_operator.api.conditions import State
 from pytorchjob_operator.cli.online.connection import Connection
 from pytorchjob_operator.cli.online.job_view import JobView
+from pytorchjob_operator.cli.online.progress_lines import goodput_line, progress_line
 from pytorchjob_operator.cli.online.tracker import Tracker
 from pytorchjob_operator.cli.outcome import CommandError, Exit
 from pytorchjob_operator.cli.output import print_object
 from pytorchjob_operator.cli.terminal import complain, harmless, note
+from pytorchjob_operator.policy.report.agent import live_figures_missing
 
 
 async def wait(connection: Connection, arguments: Namespace) -> Exit:
@@ -28,6 +31,8 @@ async def wait(connection: Connection, arguments: Namespace) -> Exit:
             f"{arguments.job} {verdict.lower()} with an earlier spec, and the one that it has now never ran."
             " To run it, delete the job and apply it again, or use: kubectl replace --force -f FILE"
         )
+    if time_spent := goodput_line(view.status, time.time()):
+        note(time_spent)
     if arguments.output:
         print_object(view.to_json(), arguments.output)
     elif verdict is State.SUCCEEDED:
@@ -50,7 +55,7 @@ def _print_message(message: str) -> None:
 
 async def _narrate(tracker: Tracker) -> None:
     """Says each new state and diagnosis until the end, so that a stuck job is not waited for in silence."""
-    said = None
+    said, progress, live_error = None, None, ""
     while not tracker.is_over:
         view, diagnosis = tracker.view, tracker.view.status.diagnosis
         if said != (news := (view.state, diagnosis and diagnosis.reason, view.status.restarts)):
@@ -61,4 +66,13 @@ async def _narrate(tracker: Tracker) -> None:
             )
             note(f"{view.job.name} is {view.state}{why}")
             said = news
+        status = view.status
+        if status.progress and status.progress != progress:
+            note(progress_line(progress := status.progress, time.time()))
+        if (
+            status.attempt
+            and status.attempt.live_error != live_error
+            and (live_error := status.attempt.live_error)
+        ):
+            note(live_figures_missing(live_error))
         await tracker.next_change()

@@ -22,6 +22,7 @@ class Change(Enum):
     BARRIER_FAILED = auto()
     RUNNING = auto()
     STALL_UNKNOWN = auto()
+    LIVE_FIGURES_MISSING = auto()
     RESTARTING = auto()
     EDIT_APPLIED = auto()
     EDIT_DEFERRED = auto()

@@ -19,6 +19,7 @@ from pytorchjob_operator.policy.judge.repeats import (
 )
 from pytorchjob_operator.policy.observe.causes import CauseKind
 from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.live import suspect_of
 from pytorchjob_operator.policy.observe.rank_state import Lost
 from pytorchjob_operator.render.additions import Addition
 
@@ -26,13 +27,15 @@ FAILURES_KEPT = 10
 # Beyond its grace period, for a container to hear of an order to stop, and for its end to be reported.
 STOP_SLACK_SECONDS = 30
 # These are about the whole job, and name a pod only if one stands out.
-_OF_THE_JOB = (Reason.START_DEADLINE_EXCEEDED, Reason.RESTART_REQUESTED)
+_OF_THE_JOB = (Reason.START_DEADLINE_EXCEEDED, Reason.RESTART_REQUESTED, Reason.STALLED)
 
 
 def _cause(group: Group, loss: Lost) -> Diagnosis:
     names_no_pod = loss.pod is None and loss.reason in _OF_THE_JOB
     pod = "" if names_no_pod else group.pod_name(loss.rank)
-    return Diagnosis(loss.reason, "", pod, loss.node, loss.log.rank if loss.log else None)
+    suspect = suspect_of(loss.stall) if loss.stall and loss.stall.waiting else None
+    rank = suspect.first if suspect and suspect.first >= 0 else loss.log.rank if loss.log else None
+    return Diagnosis(loss.reason, "", pod, loss.node, rank)
 
 
 def record_failure(draft: Draft, group: Group, loss: Lost, *, counted: bool) -> None:

@@ -1,7 +1,15 @@
 """Moves the record on: first by the finding, then by what the spec now asks for."""
 
 from pytorchjob_operator.api.conditions import State
-from pytorchjob_operator.policy.advance import adoption, attempts, edits, failures, suspension, verdicts
+from pytorchjob_operator.policy.advance import (
+    adoption,
+    attempts,
+    edits,
+    failures,
+    progress,
+    suspension,
+    verdicts,
+)
 from pytorchjob_operator.policy.advance.changes import Advanced, Change
 from pytorchjob_operator.policy.advance.draft import Draft
 from pytorchjob_operator.policy.judge.findings import (
@@ -38,11 +46,12 @@ def advance(group: Group, finding: Finding) -> Advanced:
     draft.status.observed_generation = group.job.generation
     if group.attempt.failed_at is not None:
         verdicts.finish_failing(draft, group, group.attempt.failed_at)
-        return draft.done()
-    _forget_what_no_longer_holds(draft, finding)
-    _record(draft, group, finding)
-    if not isinstance(finding, Fail | Succeed | SuccessPending):
-        _follow_spec(draft, group)
+    else:
+        _forget_what_no_longer_holds(draft, finding)
+        _record(draft, group, finding)
+        if not isinstance(finding, Fail | Succeed | SuccessPending):
+            _follow_spec(draft, group)
+    progress.note_progress(draft, group)
     return draft.done()
 
 

@@ -110,7 +110,7 @@ def _restart_group(group: Group, lost: Lost) -> Judgement:
 def _is_plainly_odd(group: Group, root: Lost) -> bool:
     """After a closed connection, a rank that still runs may be one whose launcher has yet to exit."""
     timed_out = any(loss.log and loss.log.is_collective_timeout for loss in group.losses)
-    return root.reason is Reason.EXITED or (timed_out and len(group.training) == 1)
+    return root.reason is Reason.EXITED or root.stall is not None or (timed_out and len(group.training) == 1)
 
 
 def _settle_seconds(group: Group, root: Lost, *, ends_job: bool) -> float:

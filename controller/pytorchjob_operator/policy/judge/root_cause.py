@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from pytorchjob_operator.agent import figures
 from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.policy.containers import Exit
 from pytorchjob_operator.policy.observe.causes import CauseKind
 from pytorchjob_operator.policy.observe.disruptions import node_loss
 from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.live import live_stall, rank_of_pod, suspect_of
 from pytorchjob_operator.policy.observe.nodes import is_on_suspect_node
 from pytorchjob_operator.policy.observe.rank_state import Lost
 
@@ -67,6 +69,8 @@ def odd_one_out(group: Group, witness: Lost) -> Lost | None:
     """Where every failure blames a peer: the rank that left early, or the one that has not failed."""
     if witness.kind is not CauseKind.PEER_FAILURE:
         return None
+    if awaited := _awaited_before(group, witness):
+        return awaited
     if (rank := _early_finisher(group, witness)) is not None:
         reason, end = Reason.EXITED, Exit(0)
     elif 0 < len(group.training) <= len(group.losses) == group.attempt.shape.size - group.ranks_up:
@@ -77,6 +81,22 @@ def odd_one_out(group: Group, witness: Lost) -> Lost | None:
     return Lost(
         rank, role, CauseKind.OWN_ERROR, reason, pod, pod.node if pod else "", exit=end, witness=witness
     )
+
+
+def _awaited_before(group: Group, witness: Lost) -> Lost | None:
+    """Where a collective has timed out: the rank that the agents saw the others wait for."""
+    stall = live_stall(group)
+    if stall is None or stall.kind == figures.RENDEZVOUS:
+        return None
+    suspect = suspect_of(stall) or (stall.waiting[0] if stall.kind == figures.MISMATCH else None)
+    rank = rank_of_pod(group, suspect.pod) if suspect else None
+    if rank is None or not any(loss.log and loss.log.is_collective_timeout for loss in group.losses):
+        return None
+    pod, reason = (
+        group.current_pods[rank],
+        Reason.HUNG if stall.kind == figures.HUNG else Reason.COLLECTIVE_MISMATCH,
+    )
+    return Lost(rank, pod.role, CauseKind.OWN_ERROR, reason, pod, pod.node, witness=witness, stall=stall)
 
 
 def _early_finisher(group: Group, witness: Lost) -> int | None:

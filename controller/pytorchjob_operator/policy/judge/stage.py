@@ -6,6 +6,7 @@ from pytorchjob_operator.api.conditions import State
 from pytorchjob_operator.policy.judge.agent import judge_restarted_containers, unusable_agents
 from pytorchjob_operator.policy.judge.corrections import judge_ended_attempt
 from pytorchjob_operator.policy.judge.findings import Fail, FailureRule, Healthy, Judgement
+from pytorchjob_operator.policy.judge.live import live_requests
 from pytorchjob_operator.policy.judge.recovery import judge_losses
 from pytorchjob_operator.policy.judge.success import follows_a_loss, judge_after_success, judge_success
 from pytorchjob_operator.policy.judge.timeouts import judge_timeouts
@@ -16,6 +17,11 @@ from pytorchjob_operator.policy.timers import earliest
 
 
 def judge(group: Group) -> Judgement:
+    judgement, polls = _weigh(group), live_requests(group)
+    return replace(judgement, requests=(*judgement.requests, *polls)) if polls else judgement
+
+
+def _weigh(group: Group) -> Judgement:
     attempt, conditions = group.attempt, group.status.conditions
     if group.phase is Phase.FINISHED and attempt.succeeded_at is not None:
         return judge_after_success(group)

@@ -73,6 +73,10 @@ class Group:
         return self.attempt.opened_at is not None
 
     @property
+    def is_held(self) -> bool:
+        return False
+
+    @property
     def wiring(self) -> Wiring:
         """Of an open attempt."""
         assert self.attempt.wiring is not None

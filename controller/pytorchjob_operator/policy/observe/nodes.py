@@ -13,7 +13,14 @@ from pytorchjob_operator.policy.pod import Pod
 
 _UNREACHABLE_TAINT = "node.kubernetes.io/unreachable"
 FAILURES_TO_AVOID_A_NODE = 2
-_NOT_THE_NODES_FAULT = (Reason.POD_DELETED, Reason.EXITED, Reason.HUNG, Reason.STALLED, Reason.PREEMPTED)
+_NOT_THE_NODES_FAULT = (
+    Reason.POD_DELETED,
+    Reason.EXITED,
+    Reason.HUNG,
+    Reason.STALLED,
+    Reason.PREEMPTED,
+    Reason.COLLECTIVE_MISMATCH,
+)
 
 
 def avoided_nodes(failures: Sequence[Failure]) -> list[str]:

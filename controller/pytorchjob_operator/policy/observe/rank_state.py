@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from pytorchjob_operator.agent.figures import Stall
 from pytorchjob_operator.api.names import Role
 from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.policy.containers import Container, Exit
@@ -58,6 +59,8 @@ class Lost:
     new_crashes: int = 0
     # Set where this rank did not fail itself: the peer whose failure points to it.
     witness: "Lost | None" = None
+    # What the agents saw the ranks wait for, before.
+    stall: Stall | None = None
 
     @property
     def exit_code(self) -> int | None:

@@ -66,3 +66,10 @@ def retried_crashes(group: Group) -> Iterator[Event]:
                 f" {sentence(error.exception or error.signal)}",
             )
             return
+
+
+def live_figures_missing(error: str) -> str:
+    return (
+        f"The operator cannot get live figures from rank 0's agent: {sentence(error)} Only progress and the"
+        " reports of hangs are missing. A NetworkPolicy or a service mesh may have to let the operator in."
+    )

@@ -6,7 +6,7 @@ from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.api.status import Diagnosis
 from pytorchjob_operator.api.text import plural
 from pytorchjob_operator.policy.advance.changes import Change
-from pytorchjob_operator.policy.report import blockers, endings, recovery, scheduling, stuck
+from pytorchjob_operator.policy.report import blockers, endings, recovery, scheduling, stuck, training
 from pytorchjob_operator.policy.report.refusals import REFUSAL_REASONS, refused
 from pytorchjob_operator.policy.report.situation import NotBefore, Situation, Until
 from pytorchjob_operator.policy.timers import earliest
@@ -97,8 +97,11 @@ RULES: tuple[Callable[[Situation], Diagnosis | NotBefore | Until | None], ...] =
     stuck.no_scheduler,
     stuck.rank0_unresolved,
     stuck.slow_start,
+    training.stalled_training,
     recovery.recovering,
     _outside_node_range,
+    training.loss_not_finite,
+    training.straggler,
     _sidecar_failed,
     _bad_option,
     _bad_spec,

@@ -92,6 +92,8 @@ def about_change(situation: Situation, change: Change) -> Iterator[Event]:
             yield Event("Normal", State.RUNNING.reason, up)
         case Change.STALL_UNKNOWN:
             yield _stall_unknown(situation)
+        case Change.LIVE_FIGURES_MISSING:
+            yield Event("Normal", "LiveFiguresMissing", agent.live_figures_missing(attempt.live_error))
         case Change.RESTARTING:
             yield from agent.retried_crashes(situation.judged)
             yield Event("Warning", State.RESTARTING.reason, status.failures[-1].cause.message)

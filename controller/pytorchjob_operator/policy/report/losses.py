@@ -10,6 +10,7 @@ from pytorchjob_operator.policy.observe.causes import CauseKind
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observe.rank_state import Lost
 from pytorchjob_operator.policy.report import endings
+from pytorchjob_operator.policy.report.training import stall_words
 
 
 def with_sentence(diagnosis: Diagnosis, added: str) -> Diagnosis:
@@ -25,6 +26,9 @@ def describe(group: Group, loss: Lost, *, pod_stays: bool) -> Diagnosis:
     pod = loss.pod
     if loss.reason in _WORDED_BY_REASON:
         return _WORDED_BY_REASON[loss.reason](group, loss)
+    if loss.witness and loss.stall:
+        message = f"A collective has timed out. {stall_words(group, loss.stall, None)}"
+        return Diagnosis(loss.reason, message, group.pod_name(loss.rank), loss.node)
     if loss.witness:
         return _odd_one_out(group, loss, loss.witness)
     if pod is None:
@@ -93,6 +97,17 @@ def _late_start(group: Group, loss: Lost) -> Diagnosis:
 
 def _stall(group: Group, loss: Lost) -> Diagnosis:
     name, role = group.pod_name(loss.rank), group.attempt.shape.slot(loss.rank)[0]
+    if loss.stall is not None:
+        idle = (
+            f"No rank has taken a step or a collective for {group.job.options.stall_timeout_seconds} s"
+            " (stallTimeoutSeconds)."
+        )
+        why = (
+            stall_words(group, loss.stall, None)
+            if loss.stall.waiting
+            else "Raise the time-out if the job needs such a pause."
+        )
+        return Diagnosis(loss.reason, f"{idle} {why}", name if loss.pod else "", loss.node)
     return Diagnosis(
         loss.reason,
         f"No rank has logged for {group.job.options.stall_timeout_seconds} s (stallTimeoutSeconds). {role}"

@@ -4,10 +4,12 @@ A lost reply cannot drop one, and the first list after a start, which only sets 
 """
 
 import time
+from itertools import repeat
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from pytorchjob_operator.api.conditions import State
+from pytorchjob_operator.api.progress import Activity
 from pytorchjob_operator.api.reasons import FAILURE_REASONS, Reason
 from pytorchjob_operator.runtime.watch.stored_job import StoredJob
 
@@ -49,6 +51,16 @@ class JobMetrics:
             buckets=_BUCKETS,
             registry=registry,
         )
+        self._seconds = Counter(
+            ours + "job_seconds", "Jobs' time, by what it went to.", ["activity"], registry=registry
+        )
+        self._without_figures = Gauge(
+            ours + "jobs_without_live_figures",
+            "Unfinished jobs whose agent cannot be polled.",
+            registry=registry,
+        )
+        for activity in Activity:
+            self._seconds.labels(activity)
         for state in State:
             self._states.labels(state)
         # A series that first appears at 1 shows no increase.
@@ -62,6 +74,8 @@ class JobMetrics:
                 self._states.labels(job.state).inc(change)
             if job and job.reason in _REASONS and not job.is_finished:
                 self._reasons.labels(job.reason).inc(change)
+            if job and job.lacks_live_figures and not job.is_finished:
+                self._without_figures.inc(change)
         if initial:
             return
         if old and (new is None or new.uid != old.uid):
@@ -80,6 +94,11 @@ class JobMetrics:
             elif new.state is State.RUNNING and new.waiting_since:
                 histogram = self._recovery if new.is_recovering else self._start
                 histogram.observe(max(0, time.time() - new.waiting_since))
+        for activity, after, before in zip(
+            Activity, new.seconds, (old and old.seconds) or repeat(0), strict=False
+        ):
+            if after > before:
+                self._seconds.labels(activity).inc(after - before)
         restarts = new.restarts - (old.restarts if old else 0)
         if restarts > 0:
             self._count("restarted", new, restarts)

@@ -7,8 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytorchjob_operator.kube.client import Client
-from pytorchjob_operator.policy.probes import AnyRequest, LastLinesRequest, LogRequest, SaveLogRequest
-from pytorchjob_operator.runtime.probes import last_lines, log_ends, saved_logs
+from pytorchjob_operator.policy.probes import (
+    AnyRequest,
+    LastLinesRequest,
+    LiveRequest,
+    LogRequest,
+    SaveLogRequest,
+)
+from pytorchjob_operator.runtime.probes import last_lines, live_figures, log_ends, saved_logs
 
 log = logging.getLogger(__name__)
 
@@ -19,12 +25,15 @@ class Probe:
     run: Callable[[Client, str, Any], Awaitable[object]]
     # The answer if `run` has a bug, so that no job waits for ever.
     give_up: Callable[[Any], object]
+    # Whether it is ended as soon as no plan lists it.
+    is_cancellable: bool = False
 
 
 PROBES: dict[type[AnyRequest], Probe] = {
     LogRequest: Probe(log_ends.read_log_end, log_ends.only_the_tail),
     LastLinesRequest: Probe(last_lines.answer, last_lines.unread),
     SaveLogRequest: Probe(saved_logs.save_log, lambda request: False),
+    LiveRequest: Probe(live_figures.Poller().poll, live_figures.unanswered, is_cancellable=True),
 }
 
 
@@ -43,6 +52,8 @@ class JobProbes:
     def follow(self, requests: Sequence[AnyRequest]) -> None:
         """Begins those that are new, and forgets the answers that are no longer wanted."""
         self.answers = {request: self.answers[request] for request in requests if request in self.answers}
+        for request in [r for r in self._running if PROBES[type(r)].is_cancellable and r not in requests]:
+            self._running.pop(request).cancel()
         for request in requests:
             if request not in self.answers and request not in self._running:
                 self._running[request] = asyncio.create_task(self._answer(request))

@@ -6,6 +6,7 @@ import orjson
 
 from pytorchjob_operator.api.conditions import Conditions, State
 from pytorchjob_operator.api.names import API_VERSION, PLURAL, Json
+from pytorchjob_operator.api.progress import Activity
 from pytorchjob_operator.api.times import parse_time
 from pytorchjob_operator.kube.resources import Resource
 
@@ -26,6 +27,9 @@ class StoredJob:
     waiting_since: float | None
     is_recovering: bool
     host_port: int | None
+    # As in `status.goodput.seconds`, in the order of Activity.
+    seconds: tuple[int, ...] = ()
+    lacks_live_figures: bool = False
 
     @property
     def is_finished(self) -> bool:
@@ -47,6 +51,7 @@ def read_job(stored: Json) -> StoredJob:
     (metadata.get("annotations") or {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
     last_failure = (status.get("failures") or [{}])[-1]
     started_at, failed_at = parse_time(status.get("startTime")), parse_time(last_failure.get("time"))
+    seconds = (status.get("goodput") or {}).get("seconds")
     is_recovering = failed_at is not None and failed_at >= (started_at or 0)
     return StoredJob(
         uid=metadata["uid"],
@@ -61,4 +66,6 @@ def read_job(stored: Json) -> StoredJob:
         waiting_since=failed_at if is_recovering else started_at,
         is_recovering=is_recovering,
         host_port=host_port(status),
+        seconds=tuple(seconds.get(activity, 0) for activity in Activity) if seconds else (),
+        lacks_live_figures="liveError" in (status.get("attempt") or {}),
     )

@@ -21,7 +21,7 @@ def test_workers_are_held_while_only_the_master_downloads():
     world = World(job(master=DOWNLOADS))
     world.report("master-0", kubelet.initializing).report("worker-0", kubelet.initializing).settle()
     assert told(world.wait(3600)) == "hold"
-    assert told(world.report("master-0", kubelet.running).settle()) == "10.0.0.1"
+    assert told(world.report("master-0", kubelet.running).settle()) == "127.1.0.1"
 
 
 def test_a_worker_is_held_before_its_own_fallback_whatever_delays_rank_0():
@@ -32,7 +32,7 @@ def test_a_worker_is_held_before_its_own_fallback_whatever_delays_rank_0():
 
 def test_under_host_network_rank_0_is_released_before_the_others():
     world = World(job(hostNetwork=True)).report("master-0", kubelet.initializing).settle()
-    assert (told(world, "master-0"), told(world)) == ("10.0.0.1", None)
+    assert (told(world, "master-0"), told(world)) == ("127.1.0.1", None)
 
 
 @pytest.mark.parametrize(

@@ -21,9 +21,9 @@ def edit_workers(world, change):
 def test_workers_are_released_to_this_attempts_rank_0():
     world = World(job(workers=1))
     assert released(world) == {}
-    assert released(world.report("master-0", kubelet.running).settle()) == {"worker-0": "10.0.0.1"}
+    assert released(world.report("master-0", kubelet.running).settle()) == {"worker-0": "127.1.0.1"}
     assert released(world.start().delete_pod("master-0").settle().confirm_stopped()) == {}
-    assert released(world.report("master-0", kubelet.running).settle()) == {"worker-0": "10.1.0.1"}
+    assert released(world.report("master-0", kubelet.running).settle()) == {"worker-0": "127.2.0.1"}
 
 
 def test_workers_keep_waiting_while_rank_0_cannot_pull_its_image():

@@ -1,0 +1,64 @@
+"""Named tuples as JSON.
+
+A job can write anything, so a field of the wrong type or size reads as its default.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# What a field that is a tuple holds, by the field's name.
+ITEM_TYPES: dict[str, Any] = {}
+_MOST_ITEMS, _LONGEST_TEXT = 64, 8192
+
+
+def encode(value: tuple[object, ...]) -> str:
+    return json.dumps(_plain(value), ensure_ascii=False, separators=(",", ":"))
+
+
+def decode(kind: type[T], text: str | bytes) -> T | None:
+    try:
+        value: T | None = _typed(kind, json.loads(text))
+    except (ValueError, RecursionError):
+        return None
+    return value
+
+
+def _plain(value: Any) -> dict[str, object]:
+    """Defaults are left out, except the first field's."""
+    return {
+        name: [_plain(each) for each in field] if isinstance(field, tuple) else field
+        for name, field in value._asdict().items()
+        if field != value._field_defaults[name] or name == value._fields[0]
+    }
+
+
+def _typed(kind: Any, stored: object) -> Any:
+    if not isinstance(stored, dict):
+        return None
+    fields: dict[str, object] = {}
+    for name, default in kind._field_defaults.items():
+        field = stored.get(name)
+        if isinstance(default, tuple) and isinstance(field, list):
+            fields[name] = tuple(
+                filter(None, (_typed(ITEM_TYPES[name], each) for each in field[:_MOST_ITEMS]))
+            )
+        elif _fits(field, default):
+            fields[name] = field
+    return kind(**fields)
+
+
+def _fits(field: object, default: object) -> bool:
+    if isinstance(field, str) and isinstance(default, str):
+        # JSON can spell half a surrogate pair, which no encoder takes.
+        return len(field) <= _LONGEST_TEXT and not re.search("[\ud800-\udfff]", field)
+    if isinstance(field, (int, float)) and type(field) in (
+        type(default),
+        int if type(default) is float else None,
+    ):
+        return -1 <= field < (1e10 if isinstance(default, float) else 2**31)
+    return False

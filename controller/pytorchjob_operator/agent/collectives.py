@@ -1,0 +1,127 @@
+"""Runs inside a process that uses torch, and finds out what it waits for.
+
+Flight Recorder's calls are private. Where they are missing or have changed, the stack is all there is.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from types import FrameType
+from typing import Any
+
+_LIBRARY = os.path.dirname(os.__file__)
+_RENDEZVOUS = ("init_process_group", "next_rendezvous")
+# Flight Recorder does not list these on every backend.
+_UNRECORDED = ("send", "recv", "monitored_barrier", "new_group")
+
+
+class FlightRecorder:
+    def __init__(self, torch: Any) -> None:
+        native = getattr(torch._C, "_distributed_c10d", None)
+        # On ROCm, NCCL's dump also calls into every communicator.
+        names = ["_dump_fr_trace", *([] if getattr(torch.version, "hip", None) else ["_dump_nccl_trace"])]
+        self._dumps = [getattr(native, name) for name in names if hasattr(native, name)]
+
+    def _read(self, *, with_entries: bool) -> list[dict[str, Any]]:
+        traces = []
+        for dump in list(self._dumps):
+            try:
+                traces.append(pickle.loads(dump(with_entries, False, False)))
+            except Exception:
+                self._dumps.remove(dump)
+        return traces
+
+    def counters(self) -> list[tuple[int, int]]:
+        """Of each process group: the last collective that was enqueued, and the last that has completed."""
+        groups = (
+            group for trace in self._read(with_entries=False) for group in trace.get("pg_status", {}).values()
+        )
+        try:
+            return [(int(g["last_enqueued_collective"]), int(g["last_completed_collective"])) for g in groups]
+        except (KeyError, TypeError, ValueError):
+            self._dumps.clear()
+            return []
+
+    def oldest_pending(self) -> dict[str, Any]:
+        """This takes up to half a second, so it is asked only of a rank that is waiting anyway."""
+        entries = (entry for trace in self._read(with_entries=True) for entry in trace.get("entries", ()))
+        entry = next((e for e in entries if not e.get("retired") and e.get("state") != "completed"), None)
+        if entry is None:
+            return {}
+        operation = str(entry.get("profiling_name", "")).rpartition(":")[2]
+        if entry.get("is_p2p"):
+            return {"operation": operation}
+        group, sizes = str(entry.get("process_group", "0")[0]), entry.get("input_sizes") or [""]
+        return {
+            "operation": operation,
+            "group": group,
+            "sequence": int(entry.get("collective_seq_id", 0)),
+            "members": _members(group),
+            # Other collectives may be given tensors of different sizes.
+            "size": str(sizes[0]) if operation in ("all_reduce", "broadcast") else "",
+        }
+
+
+def _members(name: str) -> str:
+    """Empty for all ranks, and where it is not known."""
+    try:
+        c10d = sys.modules["torch.distributed.distributed_c10d"]
+        group = next(group for group, known_as in list(c10d._world.pg_names.items()) if known_as == name)
+        ranks = c10d.get_process_group_ranks(group)
+        return "" if len(ranks) == c10d.get_world_size() else " ".join(map(str, ranks))
+    except Exception:
+        return ""
+
+
+def waiting_frame(innermost: FrameType | None, *, has_counters: bool) -> FrameType | None:
+    """The call into torch in which the thread may be waiting for other ranks, if it is in one."""
+    found, frame = None, innermost
+    while frame and (
+        "-packages/" in frame.f_code.co_filename or frame.f_code.co_filename.startswith(_LIBRARY)
+    ):
+        file, name = frame.f_code.co_filename, frame.f_code.co_name
+        is_c10d = file.endswith("torch/distributed/distributed_c10d.py")
+        if name in _RENDEZVOUS and "torch/distributed/" in file:
+            return frame
+        if (is_c10d and name in _UNRECORDED) or (not has_counters and (is_c10d or _may_hide_one(file, name))):
+            found = frame
+        frame = frame.f_back
+    return found
+
+
+def _may_hide_one(file: str, name: str) -> bool:
+    """DistributedDataParallel starts its collectives from C++."""
+    return (file.endswith("torch/autograd/__init__.py") and name == "backward") or (
+        file.endswith(("torch/distributed/utils.py", "torch/nn/parallel/distributed.py"))
+        and name.startswith(("_sync", "_verify", "_distributed_broadcast"))
+    )
+
+
+def describe(frame: FrameType) -> dict[str, Any]:
+    name = frame.f_code.co_name
+    return {"operation": "rendezvous", **_rendezvous(frame)} if name in _RENDEZVOUS else {"operation": name}
+
+
+def _rendezvous(frame: FrameType | None) -> dict[str, Any]:
+    """What this process believes: how many are to meet, which of them it is, and where."""
+    while frame:
+        if frame.f_code.co_name == "launch_agent":
+            config = frame.f_locals["config"]
+            own = config.rdzv_configs.get("rank", -1)
+            return {
+                "expects": config.min_nodes,
+                "unit": "node",
+                "claims": int(own),
+                "at": config.rdzv_endpoint,
+            }
+        if frame.f_code.co_name == "init_process_group" and "world_size" in frame.f_locals:
+            given, env = frame.f_locals, os.environ
+            size = given["world_size"] if given["world_size"] > 0 else env.get("WORLD_SIZE", 0)
+            rank = given["rank"] if given["rank"] >= 0 else env.get("RANK", -1)
+            at = str(given["init_method"] or "env://").partition("?")[0].replace("tcp://", "")
+            at = f"{env.get('MASTER_ADDR')}:{env.get('MASTER_PORT')}" if at == "env://" else at
+            return {"expects": int(size), "unit": "rank", "claims": int(rank), "at": at}
+        frame = frame.f_back
+    return {}

@@ -1,0 +1,83 @@
+"""`status.progress` and `status.goodput`: how far the training has come, and where the job's time went."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from pytorchjob_operator.api.names import Json
+from pytorchjob_operator.api.times import format_time, parse_time
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    step: int = 0
+    steps_per_second: float = 0
+    # Where the script reports them. A metric is a number as text, since JSON has no NaN.
+    percent: int | None = None
+    eta_seconds: int | None = None
+    metrics: Mapping[str, str] = field(default_factory=dict)
+    updated_at: float = field(default=0, compare=False)
+
+    def to_json(self) -> Json:
+        stored: Json = {"step": self.step, "stepsPerSecond": self.steps_per_second}
+        reported = {
+            "percent": self.percent,
+            "etaSeconds": self.eta_seconds,
+            "metrics": dict(self.metrics) or None,
+        }
+        stored |= {key: value for key, value in reported.items() if value is not None}
+        return stored | {"updateTime": format_time(self.updated_at)}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Progress":
+        return cls(
+            stored.get("step", 0),
+            stored.get("stepsPerSecond", 0),
+            stored.get("percent"),
+            stored.get("etaSeconds"),
+            stored.get("metrics") or {},
+            parse_time(stored.get("updateTime")) or 0,
+        )
+
+
+class Activity(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    TRAINING = "training"
+    STALLED = "stalled"
+    RECOVERING = "recovering"
+
+
+@dataclass(frozen=True, slots=True)
+class Goodput:
+    """Whole seconds. Those after `counted_until` are not yet in `seconds`, so a quiet job needs no write."""
+
+    # What the job has been doing since. Empty once it has ended.
+    activity: str
+    counted_until: int
+    seconds: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def percent(self) -> int | None:
+        """Of the time out of the queue. None until it has trained."""
+        held = sum(seconds for activity, seconds in self.seconds.items() if activity != Activity.QUEUED)
+        training = self.seconds.get(Activity.TRAINING, 0)
+        return round(100 * training / held) if 0 < training <= held else None
+
+    def counted(self, activity: str, until: float) -> "Goodput":
+        added = int(until) - self.counted_until
+        if added <= 0 or not activity:
+            return self
+        seconds = {**self.seconds, str(activity): self.seconds.get(activity, 0) + added}
+        return Goodput(self.activity, int(until), seconds)
+
+    def to_json(self) -> Json:
+        seconds = dict.fromkeys(map(str, Activity), 0) | dict(self.seconds) if self.seconds else None
+        known = {"percent": self.percent, "seconds": seconds, "activity": str(self.activity) or None}
+        stored: Json = {key: value for key, value in known.items() if value is not None}
+        return stored | {"updateTime": format_time(self.counted_until)}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Goodput":
+        until = int(parse_time(stored.get("updateTime")) or 0)
+        return cls(stored.get("activity", ""), until, stored.get("seconds") or {})

@@ -1,0 +1,48 @@
+"""A job's progress and goodput, in a line each."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from pytorchjob_operator.api.progress import Activity, Goodput, Progress
+from pytorchjob_operator.api.status import Status
+from pytorchjob_operator.api.text import one_line
+from pytorchjob_operator.api.times import format_duration
+from pytorchjob_operator.policy.report.agent import live_figures_missing
+
+_BAR_WIDTH = 24
+_MOST_METRICS = 3
+
+
+def progress_lines(status: Status, now: float) -> Iterator[str]:
+    if status.progress:
+        yield progress_line(status.progress, now)
+    if line := goodput_line(status, now):
+        yield line
+    if status.attempt and status.attempt.live_error and not status.conditions.verdict:
+        yield live_figures_missing(status.attempt.live_error)
+
+
+def progress_line(progress: Progress, now: float) -> str:
+    parts, rate = [f"step {progress.step}"], progress.steps_per_second
+    if progress.percent is not None:
+        filled = _BAR_WIDTH * min(max(progress.percent, 0), 100) // 100
+        parts.insert(0, f"[{'#' * filled}{'.' * (_BAR_WIDTH - filled)}] {progress.percent}%")
+    if rate > 0:
+        parts.append(f"{rate:g} steps/s" if rate >= 1 else f"{1 / rate:.1f} s/step")
+    if progress.eta_seconds is not None:
+        ends_at = max(progress.updated_at + progress.eta_seconds, now)
+        clock = datetime.fromtimestamp(ends_at).strftime("%H:%M" if ends_at - now < 43200 else "%b %d %H:%M")
+        parts.append(f"ends {clock} (in {format_duration(ends_at - now)})")
+    metrics = sorted(progress.metrics.items(), key=lambda item: ("loss" not in item[0], len(item[0])))
+    return "   ".join([*parts, *(one_line(f"{name} {value}") for name, value in metrics[:_MOST_METRICS])])
+
+
+def goodput_line(status: Status, now: float) -> str:
+    """Empty for a job that has neither trained nor queued."""
+    goodput: Goodput | None = status.goodput and status.goodput.counted(status.goodput.activity, now)
+    if goodput is None or not (goodput.percent is not None or goodput.seconds.get(Activity.QUEUED)):
+        return ""
+    spent = (
+        f"{each} {format_duration(goodput.seconds[each])}" for each in Activity if goodput.seconds.get(each)
+    )
+    return f"{'time' if goodput.percent is None else f'goodput {goodput.percent}%'}: {', '.join(spent)}"
