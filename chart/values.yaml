@@ -61,6 +61,9 @@ jobImagePullSecrets: []
 # @schema {items: {$ref: dnsLabel, minLength: 1}, uniqueItems: true}
 watchNamespaces: []
 
+# Namespaces whose jobs are left alone, as for another operator.
+# @schema {items: {$ref: dnsLabel, minLength: 1}, uniqueItems: true}
+excludeNamespaces: []
 # The cluster's DNS domain. Empty: found from the operator's own resolver.
 # @schema {$ref: domain}
 clusterDomain: ""
@@ -69,6 +72,19 @@ clusterDomain: ""
 # @schema {pattern: "^([A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?)?$"}
 gangScheduler: ""
 
+kueue:
+  # Whether a job with Kueue's queue label gets a Workload of ours. `Auto`: where Kueue is installed and its own
+  # integration is off. `Always`: the same, but such a job never runs without one. With `watchNamespaces`, only
+  # `Always` grants the rights, three of which are cluster-wide.
+  # @schema {enum: [Auto, Always, Never]}
+  workloads: Auto
+  # Kueue's own service account, as `NAMESPACE/NAME`, to let it read PyTorchJobs. It needs that where a LocalQueue is
+  # named `default`.
+  # @schema {pattern: "^([a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*)?$"}
+  serviceAccount: ""
+# Node conditions, such as `KernelDeadlock`, that move a job off a node while they are True. Needs `rbac.readNodes`.
+# @schema {items: {type: string, pattern: "^[A-Za-z0-9_./-]+$", not: {const: Ready}}}
+unhealthyNodeConditions: []
 hostNetworkPorts:
   # The first port for `hostNetwork` jobs that cannot have 23456.
   # @schema {$ref: hostPort}
@@ -78,8 +94,8 @@ hostNetworkPorts:
   max: 24456
 
 gpu:
-  # The resources that make a pod a GPU pod; `*` matches anything. Only such pods get the three settings below,
-  # and the pod template's own settings win.
+  # The resources that make a pod a GPU pod; `*` matches anything. A DRA claim does too. Only such pods get the
+  # three settings below, and the pod template's own settings win.
   # @schema {items: {type: string, minLength: 1}}
   resourceNames: ["nvidia.com/*", "amd.com/*gpu*", "gpu.intel.com/*", "habana.ai/gaudi"]
   # Tolerations for GPU pods.
@@ -143,6 +159,9 @@ jobDefaults:
   # Fail a job when one error ends this many short attempts in a row, or `"off"`.
   # @schema {$ref: countOrOff}
   repeatedFailureLimit: "off"
+
+# Options, spelled as in `jobDefaults`, whose value no annotation can override: `{logTailInStatus: false}`.
+enforcedJobOptions: {}
 
 ## The CRD and rights
 
@@ -273,6 +292,12 @@ serviceMonitor:
   # The scrape interval. Empty: Prometheus' own.
   # @schema {pattern: "^([0-9]+(ms|s|m|h))*$"}
   interval: ""
+  # Relabelings of the target, before a scrape.
+  # @schema {items: {type: object}}
+  relabelings: []
+  # Relabelings of the samples.
+  # @schema {items: {type: object}}
+  metricRelabelings: []
 
 prometheusRule:
   # Create a PrometheusRule with the operator's alerts.
@@ -310,6 +335,12 @@ podAnnotations: {}
 # @schema {items: {$ref: envVar}}
 extraEnv: []
 
+# More volumes for the operator's pods, such as a CA bundle.
+# @schema {items: {type: object, required: [name]}}
+extraVolumes: []
+# Where the operator's container mounts them.
+# @schema {items: {type: object, required: [name, mountPath]}}
+extraVolumeMounts: []
 # More objects to install. One given as a string is rendered as a Helm template; one given as a map is left as it is.
 # @schema {items: {type: [object, string], required: [apiVersion, kind, metadata]}}
 extraObjects: []

@@ -12,6 +12,20 @@ groups:
           summary: No replica of the PyTorchJob operator leads.
           description: Running pods go on, but no job starts, restarts or finishes. Read the operator's log.
 
+      - alert: PyTorchJobOperatorNotReady
+        expr: min by (namespace, job) (pytorchjob_operator_ready{SCOPE}) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: A replica of the PyTorchJob operator is not ready.
+          description: Its /readyz says why, such as refused credentials or another project's CRD.
+      - alert: PyTorchJobOperatorCannotWatch
+        expr: sum by (namespace, job) (pytorchjob_operator_watches_failing{SCOPE}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The PyTorchJob operator cannot watch a namespace, whose jobs are therefore not served.
+          description: Its log names it. If it has been deleted, remove it from watchNamespaces.
       - alert: PyTorchJobOperatorApiErrors
         expr: >-
           sum by (namespace, job) (rate(pytorchjob_operator_api_requests_total{SCOPE, code=~"0|401|429|5.."}[10m]))

@@ -2,9 +2,11 @@
 {{- define "pytorchjob-operator.config" -}}
 {{- $config := pick .Values
   "initImage" "registryRewrites" "jobImagePullSecrets" "gpu" "watchNamespaces" "clusterDomain"
-  "hostNetworkPorts" "gangScheduler" "jobDefaults" "apiClient" "logLevel" | deepCopy -}}
+  "hostNetworkPorts" "gangScheduler" "jobDefaults" "apiClient" "logLevel"
+  "excludeNamespaces" "unhealthyNodeConditions" "enforcedJobOptions" | deepCopy -}}
 {{- $_ := set $config "leaderElection" (dict "leaseName" (include "pytorchjob-operator.leaseName" .)) -}}
 {{- $_ := set $config "rbac" (pick .Values.rbac "readLogs") -}}
+{{- $_ := set $config "kueue" (pick (.Values.kueue | default dict) "workloads") -}}
 {{- if $config.initImage.repository -}}
   {{- $registry := .Values.global.imageRegistry | default $config.initImage.registry | default "" -}}
   {{- $_ := set $config.initImage "registry" (trimSuffix "/" $registry) -}}

@@ -51,6 +51,17 @@
   {{- end -}}
 {{- end -}}
 
+{{- if and .watchNamespaces .excludeNamespaces -}}
+  {{- fail "watchNamespaces and excludeNamespaces are both set. Keep one." -}}
+{{- end -}}
+{{- if and .unhealthyNodeConditions (or .watchNamespaces (and .rbac.create (not .rbac.readNodes))) -}}
+  {{- fail "unhealthyNodeConditions needs the right to read nodes. Set rbac.readNodes to true, and clear watchNamespaces." -}}
+{{- end -}}
+{{- range .extraVolumes -}}
+  {{- if eq .name "config" -}}
+    {{- fail "extraVolumes has one named config, which is the chart's own. Rename it." -}}
+  {{- end -}}
+{{- end -}}
 {{- range .extraEnv -}}
   {{- if has .name (list "POD_NAME" "POD_NAMESPACE") -}}
     {{- fail (printf "extraEnv sets %s, which the chart sets for leader election. Remove it." .name) -}}

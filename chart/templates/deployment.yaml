@@ -69,7 +69,13 @@ spec:
             failureThreshold: 5
           volumeMounts:
             - {name: config, mountPath: /etc/pytorchjob-operator, readOnly: true}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: config
           configMap:
             name: {{ include "pytorchjob-operator.fullname" . | quote }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

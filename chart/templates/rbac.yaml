@@ -27,6 +27,17 @@
   resources: [podgroups]
   verbs: [get, list, watch, create, patch, delete]
 {{- end }}
+{{- if include "pytorchjob-operator.usesKueue" . }}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads/status]
+  verbs: [patch]
+{{- if not .Values.watchNamespaces }}
+{{ include "pytorchjob-operator.queueRules" . }}
+{{- end }}
+{{- end }}
 {{- if .Values.rbac.readLogs }}
 - apiGroups: [""]
   resources: [pods/log]
@@ -40,6 +51,21 @@
   resources: [nodes]
   verbs: [list, watch]
 {{- end }}
+{{- end -}}
+
+{{- /* A namespace's admin can install the chart, and could not grant these. So there they must be asked for. */ -}}
+{{- define "pytorchjob-operator.usesKueue" -}}
+{{- $mode := (.Values.kueue | default dict).workloads | default "Auto" -}}
+{{- if or (eq $mode "Always") (and (eq $mode "Auto") (not .Values.watchNamespaces)) }}true{{ end -}}
+{{- end -}}
+
+{{- define "pytorchjob-operator.queueRules" -}}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [resourceflavors, workloadpriorityclasses]
+  verbs: [get]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [get]
 {{- end -}}
 
 {{- define "pytorchjob-operator.leaseRules" -}}
@@ -81,6 +107,9 @@ subjects:
 {{- include "pytorchjob-operator.grant" (dict "root" $ "rules" "pytorchjob-operator.jobRules" "namespace" .) }}
 {{- else }}
 {{- include "pytorchjob-operator.grant" (dict "root" $ "rules" "pytorchjob-operator.jobRules" "clusterWide" true) }}
+{{- end }}
+{{- if and .Values.watchNamespaces (include "pytorchjob-operator.usesKueue" .) }}
+{{- include "pytorchjob-operator.grant" (dict "root" . "rules" "pytorchjob-operator.queueRules" "suffix" "-queues" "clusterWide" true) }}
 {{- end }}
 {{- include "pytorchjob-operator.grant" (dict "root" . "rules" "pytorchjob-operator.leaseRules" "suffix" "-lease") }}
 {{- end }}

@@ -11,4 +11,10 @@ spec:
       {{- with .Values.serviceMonitor.interval }}
       interval: {{ . }}
       {{- end }}
+      {{- range $key := list "relabelings" "metricRelabelings" }}
+      {{- with get $.Values.serviceMonitor $key }}
+      {{ $key }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
 {{- end }}

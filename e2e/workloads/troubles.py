@@ -12,7 +12,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 import urllib.request
 from datetime import timedelta
@@ -34,7 +33,7 @@ def hang():
     elif KIND == "queue":
         queue.Queue().get()  # queue
     elif KIND == "gil":
-        ctypes.PyDLL(None).pthread_join(ctypes.c_ulong(idle_thread()), None)  # gil
+        ctypes.PyDLL(None).sleep(10**6)  # gil
     elif KIND == "stopped":
         os.kill(os.getpid(), signal.SIGSTOP)
     elif KIND == "socket":
@@ -44,12 +43,6 @@ def hang():
         subprocess.run(["sh", "-c", "while :; do busybox sleep 1000 || sleep 1000; done"])  # child
     elif KIND == "loop":
         all(time.sleep(0.01) is None for _ in iter(int, 1))  # loop
-
-
-def idle_thread():
-    thread = threading.Thread(target=time.sleep, args=(10**6,), daemon=True)
-    thread.start()
-    return thread.ident
 
 
 def trouble(place, step):

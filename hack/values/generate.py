@@ -80,6 +80,8 @@ def _schema(values: list[Value]) -> Schema:
     # A parent chart passes down its own globals, and switches a subchart with `enabled`.
     root["properties"]["global"]["additionalProperties"] = True
     root["properties"]["enabled"] = {"type": "boolean", "description": "For a parent chart's condition."}
+    options = root["properties"]["jobDefaults"]["properties"]
+    root["properties"]["enforcedJobOptions"] |= {"properties": options, "additionalProperties": False}
     return {"$schema": "http://json-schema.org/draft-07/schema#"} | root
 
 

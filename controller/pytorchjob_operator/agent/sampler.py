@@ -20,7 +20,7 @@ from typing import Any
 from pytorchjob_operator.agent import collectives
 from pytorchjob_operator.agent.steps import Steps
 
-# It has the main thread's stack written, even while that holds the GIL.
+# It has the stacks written, even while a thread holds the GIL.
 STACK_SIGNAL = signal.SIGRTMIN + 11 if sys.platform == "linux" else 0
 _SAMPLE_SECONDS, _WRITE_SECONDS = 0.125, 1
 # Of one core. If sampling costs more, it is done less often.
@@ -147,7 +147,7 @@ class Sampler:
         if not self._written_at and STACK_SIGNAL and signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL:
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
             faulthandler.register(
-                STACK_SIGNAL, os.open(f"{self._path}.stack", flags, 0o600), all_threads=False
+                STACK_SIGNAL, os.open(f"{self._path}.stack", flags, 0o600), all_threads=True
             )
         self._written_at, steps, shares = now, self.steps, sorted(self._shares)
         frames: list[tuple[str, int, str]] = []
@@ -171,6 +171,8 @@ class Sampler:
             "frames": frames[::-1],
             "library": os.path.dirname(os.__file__),
             "stack_signal": int(STACK_SIGNAL),
+            "sampler_thread": threading.get_native_id(),
+            "main_thread": threading.main_thread().ident,
         }
         with open(f"{self._path}.next", "w") as file:
             file.write(json.dumps(state))

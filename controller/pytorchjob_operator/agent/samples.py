@@ -91,17 +91,20 @@ class Samples:
         """Once for each silence. A process that has become another program would die of the signal."""
         path, number = f"{self._folder}/{alive.pid}.stack", sample["stack_signal"]
         is_asked = self._dumps.get(alive.pid, (0, []))[0] == sample["time"]
-        if not is_asked and alive.catches(number) and alive.pid in processes.descendants():
+        has_sampler = os.path.exists(f"/proc/{alive.pid}/task/{sample['sampler_thread']}")
+        if not is_asked and has_sampler and alive.catches(number) and alive.pid in processes.descendants():
             os.truncate(path, 0)
-            processes.send([alive.pid], number)
+            # In the main thread, the signal would cut a system call short.
+            processes.send([sample["sampler_thread"]], number)
             give_up_at = time.monotonic() + _DUMP_SECONDS
             while not os.path.getsize(path) and time.monotonic() < give_up_at:
                 time.sleep(0.05)
             time.sleep(0.05)
-            self._dumps[alive.pid] = (
-                sample["time"],
-                frames_in_dump(read_end(path, 65536).decode(errors="replace")),
+            threads = read_end(path, 65536).decode(errors="replace").split("\n\n")
+            main = next(
+                (dump for dump in threads if f"{sample['main_thread']:x} " in dump.partition("\n")[0]), ""
             )
+            self._dumps[alive.pid] = sample["time"], frames_in_dump(main)
         return self._known_dump(alive.pid, sample)
 
 

@@ -93,6 +93,10 @@ class Attempt:
     kept: set[int] = field(default_factory=set)
     # Why rank 0's agent gives no live figures, if it has failed to several times in a row.
     live_error: str = ""
+    # The UID of the Workload of ours under whose quota the job has last had pods.
+    workload: str = ""
+    # What a later release has stored.
+    unknown: Json = field(default_factory=dict)
 
     @property
     def seen_ranks(self) -> set[int]:
@@ -155,11 +159,12 @@ class Attempt:
             "withAgent": self.with_agent,
             "kept": format_ranges(self.kept),
             "liveError": self.live_error,
+            "workload": self.workload,
         }
         if wiring := self.wiring:
             stored |= {key: getattr(wiring, name) for key, name in _WIRING}
             stored["nodeRange"] = list(wiring.node_range or ())
-        return {"number": self.number} | {key: value for key, value in stored.items() if value}
+        return self.unknown | {"number": self.number} | {key: value for key, value in stored.items() if value}
 
     @classmethod
     def from_json(cls, stored: Json) -> "Attempt":
@@ -190,6 +195,8 @@ class Attempt:
             with_agent=stored.get("withAgent", False),
             kept=parse_ranges(stored.get("kept", ""), shape.size),
             live_error=stored.get("liveError", ""),
+            workload=stored.get("workload", ""),
+            unknown={key: value for key, value in stored.items() if key not in _KEYS},
         )
         for key, name in _TIMES:
             setattr(attempt, name, parse_time(stored.get(key)))
@@ -215,6 +222,23 @@ _WIRING = (
     ("sharedService", "shared_service"),
     ("perPodServices", "per_pod_services"),
 )
+_KEYS = {
+    *(key for key, _ in (*_TIMES, *_WIRING)),
+    *(
+        "number",
+        "masters",
+        "workers",
+        "specDigest",
+        "restartRequest",
+        "placed",
+        "finished",
+        "retired",
+        "crashes",
+    ),
+    *("withoutWait", "causeInDoubt", "streak", "rules", "likelyRoot", "failedAfterSuccess", "replacing"),
+    *("rankBackoffs", "omitted", "lastError", "errorRepeats", "stallUnknown", "shortRepeats", "withAgent"),
+    *("kept", "liveError", "workload", "nodeRange"),
+}
 
 
 def _wiring(stored: Json) -> Wiring:

@@ -16,7 +16,9 @@ JOB_LABEL = "training.kubeflow.org/job-name"
 ROLE_LABEL = "training.kubeflow.org/replica-type"
 INDEX_LABEL = "training.kubeflow.org/replica-index"
 LEADER_LABEL = "training.kubeflow.org/job-role"
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+KUEUE_PREFIX = "kueue.x-k8s.io/"
+KUEUE_API_VERSION = KUEUE_PREFIX + "v1beta2"
+QUEUE_LABEL = KUEUE_PREFIX + "queue-name"
 
 CHILD_SELECTOR = f"{OPERATOR_LABEL}={CONTROLLER}"
 # pytorch-operator and training-operator 1.3 labelled their children without a prefix.
@@ -29,6 +31,8 @@ ATTEMPT_LABEL = PREFIX + "attempt"
 CONTAINER_ANNOTATION = PREFIX + "training-container"
 ADDRESS_ANNOTATION = PREFIX + "rank0-address"
 DIGEST_ANNOTATION = PREFIX + "spec-digest"
+# "ALL,COUNTED", so that the counts outlive a status that another client has overwritten.
+RESTARTS_ANNOTATION = PREFIX + "restarts"
 ORDER_ANNOTATION = PREFIX + "order"
 RESTART_ANNOTATION = PREFIX + "restart-requested"
 # In place of an address: rank 0 has already finished, so its name will never resolve again.

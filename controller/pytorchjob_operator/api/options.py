@@ -13,6 +13,8 @@ from pytorchjob_operator.api.names import PREFIX, RESTART_ANNOTATION
 from pytorchjob_operator.api.text import quote
 
 _LARGEST = 2**31 - 1
+# A job may have thousands of annotations, and a suggestion for one takes a millisecond.
+_MOST_PROBLEMS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,8 @@ class Options:
     restart_in_place: bool = True
     repeated_failure_limit: int | None = None
     hang_report_seconds: int | None = 120
+    # The annotations that have no effect, because the site has fixed their options.
+    enforced: frozenset[str] = frozenset()
 
 
 def _whole_number(value: object) -> int | None:
@@ -113,7 +117,7 @@ ANNOTATIONS = {PREFIX + _words(key, "-"): key for key in _READERS}
 
 def suggestion(unknown: str, known: Iterable[str]) -> str:
     names = list(known)
-    close = difflib.get_close_matches(unknown, names, n=1, cutoff=0.7)
+    close = difflib.get_close_matches(unknown[:100], names, n=1, cutoff=0.7)
     return f"did you mean {close[0]}?" if close else "use one of " + ", ".join(names) + "."
 
 
@@ -121,10 +125,11 @@ def _read(
     base: Options, given: Mapping[str, object], keys: Mapping[str, str], where: str
 ) -> tuple[Options, list[str]]:
     values: dict[str, Any] = {}
-    problems = []
+    problems: list[str] = []
     for name, value in given.items():
         if name not in keys:
-            problems.append(f"{where} {quote(name)} is not an option: {suggestion(str(name), keys)}")
+            if len(problems) < _MOST_PROBLEMS:
+                problems.append(f"{where} {quote(name)} is not an option: {suggestion(str(name), keys)}")
             continue
         try:
             values[_words(keys[name], "_")] = _READERS[keys[name]](value)
@@ -138,11 +143,23 @@ def _read(
     return options, problems
 
 
-def read_defaults(given: Mapping[str, object]) -> tuple[Options, list[str]]:
-    return _read(Options(), given, {key: key for key in _READERS}, "jobDefaults key")
+def read_defaults(
+    given: Mapping[str, object], enforced: Mapping[str, object] | None = None
+) -> tuple[Options, list[str]]:
+    keys = {key: key for key in _READERS}
+    options, problems = _read(Options(), given, keys, "jobDefaults key")
+    if not enforced:
+        return options, problems
+    options, more = _read(options, enforced, keys, "enforcedJobOptions key")
+    fixed = frozenset(annotation for annotation, key in ANNOTATIONS.items() if key in enforced)
+    return replace(options, enforced=fixed), problems + more
 
 
 def read_annotations(defaults: Options, annotations: Mapping[str, str]) -> tuple[Options, list[str]]:
     """The job's options, and one sentence for each annotation that could not be used."""
-    ours = {k: v for k, v in annotations.items() if k.startswith(PREFIX) and k != RESTART_ANNOTATION}
+    ours = {
+        k: v
+        for k, v in annotations.items()
+        if k.startswith(PREFIX) and k != RESTART_ANNOTATION and k not in defaults.enforced
+    }
     return _read(defaults, ours, ANNOTATIONS, "Annotation")

@@ -14,8 +14,11 @@ class Reason(StrEnum):
     CREATE_REFUSED = "CreateRefused"
     NAME_TAKEN = "NameTaken"
     WRITE_REFUSED = "WriteRefused"
+    # The operator has a bug.
+    OPERATOR_ERROR = "OperatorError"
     # It waits for room.
     QUEUED = "Queued"
+    QUEUE_UNAVAILABLE = "QueueUnavailable"
     WAITING_FOR_GANG = "WaitingForGang"
     GANG_SCHEDULER_MISSING = "GangSchedulerMissing"
     UNSCHEDULABLE = "Unschedulable"
@@ -24,6 +27,7 @@ class Reason(StrEnum):
     IMAGE_PULL_FAILED = "ImagePullFailed"
     MISSING_CONFIG = "MissingConfig"
     VOLUME_UNAVAILABLE = "VolumeUnavailable"
+    DEVICE_UNAVAILABLE = "DeviceUnavailable"
     SANDBOX_FAILED = "SandboxFailed"
     CONTAINER_CANNOT_START = "ContainerCannotStart"
     INIT_CONTAINER_FAILED = "InitContainerFailed"
@@ -51,6 +55,8 @@ class Reason(StrEnum):
     POD_DELETED = "PodDeleted"
     POD_REJECTED = "PodRejected"
     NODE_LOST = "NodeLost"
+    NODE_UNHEALTHY = "NodeUnhealthy"
+    GPU_FAULT = "GpuFault"
     RESTART_REQUESTED = "RestartRequested"
     POD_STUCK_TERMINATING = "PodStuckTerminating"
     # The job has used up what it was allowed.
@@ -75,6 +81,8 @@ FAILURE_REASONS = (
     Reason.POD_DELETED,
     Reason.POD_REJECTED,
     Reason.NODE_LOST,
+    Reason.NODE_UNHEALTHY,
+    Reason.GPU_FAULT,
     Reason.RESTART_REQUESTED,
     Reason.DEADLINE_EXCEEDED,
 )

@@ -53,6 +53,10 @@ class Settings:
     writes_per_second: float = 0
     lease_name: str = "pytorchjob-operator"
     log_level: str = "info"
+    # Auto, Always or Never.
+    kueue_workloads: str = "Auto"
+    unhealthy_node_conditions: tuple[str, ...] = ()
+    exclude_namespaces: tuple[str, ...] = ()
 
 
 class _Section:
@@ -149,7 +153,8 @@ def _host_network_ports(ports: _Section, default: range) -> range:
 
 KEYS = (
     "initImage registryRewrites jobImagePullSecrets gpu watchNamespaces clusterDomain hostNetworkPorts"
-    " gangScheduler jobDefaults rbac apiClient leaderElection logLevel"
+    " gangScheduler jobDefaults rbac apiClient leaderElection logLevel kueue unhealthyNodeConditions"
+    " enforcedJobOptions excludeNamespaces"
 )
 
 
@@ -158,7 +163,7 @@ def parse_settings(content: object) -> Settings:
     root = _Section("", content, KEYS)
     image = root.section("initImage", "registry repository tag digest pullPolicy")
     client = root.section("apiClient", "maxConcurrentWrites writesPerSecond")
-    job_defaults, problems = read_defaults(root.get("jobDefaults", {}))
+    job_defaults, problems = read_defaults(root.get("jobDefaults", {}), root.get("enforcedJobOptions", {}))
     if problems:
         raise SettingsError(problems[0])
     rate = client.get("writesPerSecond", 0.0)
@@ -184,6 +189,15 @@ def parse_settings(content: object) -> Settings:
         lease_name=root.section("leaderElection", "leaseName").text(
             "leaseName", _DNS_NAME, "the name of a Lease", default.lease_name
         ),
+        kueue_workloads=root.section("kueue", "workloads").text(
+            "workloads", "Auto|Always|Never", "Auto, Always or Never", default.kueue_workloads
+        ),
+        unhealthy_node_conditions=root.texts(
+            "unhealthyNodeConditions",
+            r"(?!Ready$)[\w./-]+",
+            "the type of a condition that is True on a bad node",
+        ),
+        exclude_namespaces=root.texts("excludeNamespaces", DNS_LABEL, "the name of a namespace"),
         log_level=root.text(
             "logLevel", "debug|info|warning|error", "debug, info, warning or error", default.log_level
         ),

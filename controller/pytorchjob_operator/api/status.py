@@ -1,6 +1,6 @@
 """A job's status: Kubeflow's fields, and ours beside them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pytorchjob_operator.api.attempt import Attempt
 from pytorchjob_operator.api.conditions import Conditions
@@ -8,6 +8,19 @@ from pytorchjob_operator.api.job import Job
 from pytorchjob_operator.api.names import Json
 from pytorchjob_operator.api.progress import Goodput, Progress
 from pytorchjob_operator.api.times import format_time, parse_time
+
+_KEYS = {
+    *(
+        "conditions",
+        "replicaStatuses",
+        "startTime",
+        "completionTime",
+        "observedGeneration",
+        "ready",
+        "restarts",
+    ),
+    *("countedRestarts", "failures", "diagnosis", "attempt", "progress", "goodput"),
+}
 
 
 def _without_blanks(fields: Json) -> Json:
@@ -72,13 +85,15 @@ class Status:
     attempt: Attempt | None
     progress: Progress | None = None
     goodput: Goodput | None = None
+    # What a later release has stored.
+    unknown: Json = field(default_factory=dict)
 
     def ran_another_spec(self, job: Job) -> bool:
         """Whether the job's pods were made from a spec that has since been edited."""
         return self.attempt is not None and self.attempt.spec_digest not in ("", job.digest)
 
     def to_json(self) -> Json:
-        return _without_blanks(
+        return self.unknown | _without_blanks(
             {
                 "conditions": self.conditions.to_json(),
                 "replicaStatuses": self.replica_statuses,
@@ -112,4 +127,5 @@ class Status:
             attempt=Attempt.from_json(stored["attempt"]) if stored.get("attempt") else None,
             progress=Progress.from_json(stored["progress"]) if stored.get("progress") else None,
             goodput=Goodput.from_json(stored["goodput"]) if stored.get("goodput") else None,
+            unknown={key: value for key, value in stored.items() if key not in _KEYS},
         )

@@ -7,9 +7,10 @@ With `brief_replies`, a write returns only the object's metadata, for callers wh
 from __future__ import annotations
 
 import builtins
+import math
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Self
+from typing import Any, Self
 
 import aiohttp
 import orjson
@@ -21,8 +22,10 @@ from pytorchjob_operator.kube.resources import PODS, Json, Resource
 from pytorchjob_operator.kube.transport import REQUEST_SECONDS, Request, Transport
 from pytorchjob_operator.kube.write_slots import WriteSlots
 
-# A parsed page of pods takes about 90 KB for each, and is the peak of the process's memory.
-PAGE_SIZE = 250
+# A parsed page takes up to ten times its text, and is the peak of the process's memory. One that turns out to
+# be
+# longer is asked for again, with fewer objects.
+PAGE_SIZE, PAGE_BYTES = 250, 2 * 2**20
 METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 # How long after its agreed end a watch is taken to be half-open.
 WATCH_SLACK_SECONDS = 5
@@ -45,6 +48,11 @@ class Client:
         self.write_guard: Callable[[], None] | None = None
         self._brief_replies = brief_replies
         self._transport = Transport(credentials, self.metrics)
+
+    @property
+    def is_unauthorized(self) -> bool:
+        """Whether the server refused the credentials in its last answer."""
+        return self._transport.last_status == 401
 
     async def __aenter__(self) -> Self:
         return self
@@ -70,14 +78,27 @@ class Client:
         self, resource: Resource, namespace: str | None, labels: str | None, fields: str | None
     ) -> AsyncIterator[Json]:
         """One consistent and current list, in pages. A 410 means that it must be begun again."""
-        query = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE_SIZE}
+        query: dict[str, Any] = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE_SIZE}
         while True:
-            page = await self._json(Request("list", resource.plural, resource.path(namespace), query))
+            request = Request("list", resource.plural, resource.path(namespace), query)
+            text = await self._read_up_to(request, PAGE_BYTES if query["limit"] > 1 else math.inf)
+            if len(text) >= PAGE_BYTES and query["limit"] > 1:
+                query["limit"] = max(query["limit"] // 4, 1)
+                continue
+            query["limit"] = (
+                max(min(query["limit"] * PAGE_BYTES * 3 // 4 // len(text), PAGE_SIZE), 1) if text else 1
+            )
+            page = _decode(text)
+            del text
             query["continue"] = page["metadata"].get("continue")
             page["items"] = page.get("items") or []
             yield page
             if not query["continue"]:
                 return
+
+    async def current_version(self, resource: Resource, namespace: str | None) -> str:
+        request = Request("list", resource.plural, resource.path(namespace), {"limit": 1})
+        return str((await self._json(request))["metadata"]["resourceVersion"])
 
     @asynccontextmanager
     async def watch(
@@ -136,13 +157,7 @@ class Client:
     ) -> bytes:
         """Through the API server's proxy. A longer answer is cut."""
         url = f"{PODS.path(namespace, name)}:{port}/proxy{path}"
-        body = bytearray()
-        async with self._transport.stream(
-            Request("get", "pods/proxy", url, headers=headers), REQUEST_SECONDS
-        ) as content:
-            while len(body) < most_bytes and (chunk := await content.readany()):
-                body += chunk
-        return bytes(body[:most_bytes])
+        return bytes(await self._read_up_to(Request("get", "pods/proxy", url, headers=headers), most_bytes))
 
     async def create(self, resource: Resource, namespace: str, body: Json, *, lane: str | None = "") -> Json:
         return await self._write("create", resource, resource.path(namespace), body, lane)
@@ -151,13 +166,18 @@ class Client:
         path = resource.path(body["metadata"].get("namespace"), body["metadata"]["name"])
         return await self._write("update", resource, path, body, lane)
 
-    async def replace_status(self, resource: Resource, body: Json, *, lane: str = "") -> Json:
+    async def replace_status(
+        self, resource: Resource, body: Json, *, lane: str = "", strict: bool = True
+    ) -> Json:
         """Fails with a 409 unless the body's resourceVersion is the current one.
 
-        It also fails if the schema lacks one of the fields, rather than store the status without it.
+        If `strict`, it also fails if the schema lacks one of the fields, rather than store the status without
+        it.
         """
         path = resource.path(body["metadata"].get("namespace"), body["metadata"]["name"], "status")
-        return await self._write("update", resource, path, body, lane, {"fieldValidation": "Strict"})
+        return await self._write(
+            "update", resource, path, body, lane, {"fieldValidation": "Strict" if strict else "Ignore"}
+        )
 
     async def patch(
         self,
@@ -212,7 +232,15 @@ class Client:
         try:
             return await self._json(request)
         finally:
-            self.slots.release()
+            self.slots.release(lane)
+
+    async def _read_up_to(self, request: Request, most_bytes: float) -> bytearray:
+        """It stops with the chunk that reaches the limit."""
+        body = bytearray()
+        async with self._transport.stream(request, REQUEST_SECONDS) as content:
+            while len(body) < most_bytes and (chunk := await content.readany()):
+                body += chunk
+        return body
 
     async def _json(self, request: Request) -> Json:
         return _decode(await self._transport.fetch(request))
@@ -229,9 +257,9 @@ async def _events(content: aiohttp.StreamReader) -> AsyncIterator[Json]:
             yield event
 
 
-def _decode(text: bytes) -> Json:
+def _decode(text: bytes | bytearray) -> Json:
     try:
         decoded: Json = orjson.loads(text)
     except ValueError as error:
-        raise ApiError(NO_REPLY, "Garbled", f"the reply is not JSON: {text[:100]!r}") from error
+        raise ApiError(NO_REPLY, "Garbled", f"the reply is not JSON: {bytes(text[:100])!r}") from error
     return decoded

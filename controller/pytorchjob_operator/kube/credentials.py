@@ -4,9 +4,10 @@ import asyncio
 import logging
 import os
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from kubernetes import client, config
 from kubernetes.client import rest
@@ -29,8 +30,12 @@ class CredentialsError(Exception):
 class Credentials:
     """`load` fills a new Configuration; it is called again whenever the server refuses the present one."""
 
-    def __init__(self, load: Callable[[Any], object], namespace: str) -> None:
+    def __init__(
+        self, load: Callable[[Any], object], namespace: str, impersonation: Sequence[tuple[str, str]] = ()
+    ) -> None:
         self.namespace = namespace
+        # As headers.
+        self.impersonation = impersonation
         self._load = load
         self._lock = asyncio.Lock()
         self._checked_at = self._reloaded_at = float("-inf")
@@ -62,7 +67,8 @@ class Credentials:
         self.tls = _tls_context(configuration)
         self.server: str = configuration.host
         self.server_name: str | None = configuration.tls_server_name
-        direct = rest.should_bypass_proxies(self.server, configuration.no_proxy or "")
+        # As for kubectl, *.example.com means .example.com.
+        direct = rest.should_bypass_proxies(self.server, (configuration.no_proxy or "").replace("*.", "."))
         self.proxy: str | None = None if direct else configuration.proxy
         self._configuration = configuration
         self._recheck()
@@ -100,9 +106,22 @@ def _from_kubeconfig(path: str, context: str | None) -> Credentials:
     try:
         merged = kube_config.KubeConfigMerger(path).config  # type: ignore[no-untyped-call]
         chosen = merged["contexts"].get_with_name(context or merged["current-context"])
-        return Credentials(load, chosen["context"].safe_get("namespace") or "default")
+        users = merged.safe_get("users") and merged["users"].get_with_name(
+            chosen["context"].safe_get("user"), safe=True
+        )
+        impersonation = _impersonation((users and users.safe_get("user")) or {})
+        return Credentials(load, chosen["context"].safe_get("namespace") or "default", impersonation)
     except Exception as error:  # The package raises whatever a malformed file happens to cause.
         raise CredentialsError(f"Cannot use the kubeconfig {path}: {' '.join(str(error).split())}") from error
+
+
+def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:
+    """The package ignores these keys, which would leave the user with more rights than were asked for."""
+    headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
+    headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+    for key, values in (user.get("as-user-extra") or {}).items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    return [(name, str(value)) for name, value in headers if value]
 
 
 def _tls_context(configuration: Any) -> ssl.SSLContext:

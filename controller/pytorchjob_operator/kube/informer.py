@@ -8,6 +8,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Callable
+from contextlib import suppress
 
 from pytorchjob_operator.kube.cache import Cache, Snapshot, T
 from pytorchjob_operator.kube.client import Client
@@ -61,8 +62,10 @@ class Informer(Cache[T]):
         self._optional = optional
         self._on_availability = on_availability
         self._synced = asyncio.Event()
+        self._tried, self._retry_now = asyncio.Event(), asyncio.Event()
         self._failures = 0
         self._progress_at = float("inf")
+        self._may_be_ahead = self._is_late = False
 
     @property
     def synced(self) -> bool:
@@ -70,6 +73,24 @@ class Informer(Cache[T]):
 
     async def wait_synced(self) -> None:
         await self._synced.wait()
+
+    async def wait_tried(self) -> None:
+        """Until the first list has come or has failed."""
+        await self._tried.wait()
+
+    @property
+    def was_tried(self) -> bool:
+        return self.synced or self._is_late
+
+    def stop_waiting(self) -> None:
+        """Work begins without the first list, so `on_availability` is called once that comes."""
+        self._is_late = self._is_late or not self.synced
+
+    async def try_again(self) -> None:
+        """For a resource that is not available: cuts the wait short, in case it has just been installed."""
+        self._tried.clear()
+        self._retry_now.set()
+        await self._tried.wait()
 
     @property
     def wedged(self) -> bool:
@@ -79,7 +100,10 @@ class Informer(Cache[T]):
     async def run(self) -> None:
         self._progress_at = monotonic()
         while True:
+            self._retry_now.clear()
             try:
+                if self.version and self._may_be_ahead:
+                    await self._check_version()
                 if not self.version:
                     await self._list()
                 await self._watch()
@@ -87,7 +111,19 @@ class Informer(Cache[T]):
                 self._progress_at = monotonic()
                 self._note_failure(error)
             if self._failures:
-                await asyncio.sleep(backoff(self._failures, FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS))
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(
+                        backoff(self._failures, FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+                    ):
+                        await self._retry_now.wait()
+
+    async def _check_version(self) -> None:
+        """After etcd is restored from a backup, a watch from our version is accepted, and stays silent."""
+        current = await self._client.current_version(*self._scope[:2])
+        self._may_be_ahead = False
+        if current.isdecimal() and self.version.isdecimal() and int(current) < int(self.version):
+            self._count_restart("expired")
+            self.version = ""
 
     async def _list(self) -> None:
         snapshot: Snapshot[T] = {}
@@ -97,17 +133,19 @@ class Informer(Cache[T]):
             version = page["metadata"]["resourceVersion"]
             while page["items"]:
                 self.add_to_snapshot(snapshot, page["items"].pop())
-        self.version, self.error = version, ""
+        self.version, self.error, self._may_be_ahead = version, "", False
         self._settle(snapshot, available=True)
 
     async def _watch(self) -> None:
         seconds = random.randint(*self._watch_seconds)
         started, first_version, opened = monotonic(), self.version, False
+        self._may_be_ahead, has_heard = True, False
         try:
             async with self._client.watch(*self._scope, since=self.version, seconds=seconds) as events:
-                opened = True
+                opened, self.error = True, ""
                 async for event in events:
                     self._apply(event)
+                    has_heard = True
         except ApiError as error:
             if not (opened and error.reason == "Timeout"):
                 raise
@@ -117,6 +155,7 @@ class Informer(Cache[T]):
         lasted = monotonic() - started
         if lasted < seconds - 1:
             self._count_restart("closed")  # The server closes a watch that lags; nothing is lost.
+        self._may_be_ahead = lasted < seconds - 1 or not has_heard
         ended_at_once = lasted < 1 and self.version == first_version
         self._failures = self._failures + 1 if ended_at_once else 0
 
@@ -137,19 +176,23 @@ class Informer(Cache[T]):
             self.version = ""
             return
         if error.message != self.error:
-            log.warning("Cannot watch %s; trying again: %s", self.resource.plural, error.message)
+            level = logging.DEBUG if self._optional and error.status == 404 else logging.WARNING
+            log.log(level, "Cannot watch %s; trying again: %s", self.resource.plural, error.message)
         self.error = error.message
         if self._optional and error.status in (403, 404):
             self.version = ""
             self._settle({}, available=False)
         else:
             self._count_restart("error")
+            self.stop_waiting()
+            self._tried.set()
 
     def _settle(self, snapshot: Snapshot[T], available: bool) -> None:
-        changed = self.synced and available != self.available
+        changed = available != self.available if self.synced else self._is_late
         self.available = available
         self.replace(snapshot, initial=not self.synced)
         self._synced.set()
+        self._tried.set()
         if changed and self._on_availability:
             self._on_availability()
 

@@ -41,6 +41,7 @@ class Transport:
     def __init__(self, credentials: Credentials, metrics: Metrics) -> None:
         self._credentials = credentials
         self._metrics = metrics
+        self.last_status = NO_REPLY
         self._session = aiohttp.ClientSession(
             # Callers bound their requests. A limit here would let a burst hold up the lease.
             connector=aiohttp.TCPConnector(limit=0),
@@ -103,13 +104,13 @@ class Transport:
                 METHODS.get(request.verb, "GET"),
                 URL(f"{credentials.server}{request.path}{'?' if query else ''}{query}", encoded=True),
                 data=request.body,
-                headers=headers,
+                headers=[*headers.items(), *credentials.impersonation],
                 allow_redirects=False,
                 ssl=credentials.tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy,
             )
-            status = response.status
+            status = self.last_status = response.status
             return response
         finally:
             self._metrics.api_requests.labels(request.verb, request.resource, status).inc()

@@ -17,6 +17,13 @@ from pytorchjob_operator.policy.report.stage import report
 
 
 def decide(job: Job, stored_status: Json, observed: Observed, settings: Settings, now: float) -> Plan:
+    plan = decide_lazily(job, stored_status, observed, settings, now)
+    plan.creates = [list(stage) for stage in plan.creates]
+    return plan
+
+
+def decide_lazily(job: Job, stored_status: Json, observed: Observed, settings: Settings, now: float) -> Plan:
+    """The plan's pods are rendered each time that they are read."""
     if not job.ours:
         return Plan()
     judged = observe(job, Status.from_json(stored_status), observed, settings, now)

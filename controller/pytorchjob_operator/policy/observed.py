@@ -11,13 +11,14 @@ from pytorchjob_operator.policy.plan import Kind
 from pytorchjob_operator.policy.pod import Note, Pod
 from pytorchjob_operator.policy.probes import AnyRequest, Request
 from pytorchjob_operator.policy.probes import LogReading as LogReading
+from pytorchjob_operator.policy.workload import Workload, read_workload
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
 class Child:
-    """A Service, PodGroup or HorizontalPodAutoscaler that a job owns."""
+    """A Service, PodGroup, Workload or HorizontalPodAutoscaler that a job owns."""
 
     kind: Kind
     name: str
@@ -31,6 +32,7 @@ class Child:
     has_old_labels: bool
     phase: str = ""
     complaint: str = ""
+    workload: Workload | None = None
 
 
 def read_child(kind: Kind, stored: Json) -> Child | None:
@@ -47,11 +49,12 @@ def read_child(kind: Kind, stored: Json) -> Child | None:
         metadata["uid"],
         *owner,
         digest=digest,
-        spec=None if kind is Kind.SERVICE and digest else stored.get("spec"),
+        spec=None if (kind is Kind.SERVICE and digest) or kind is Kind.WORKLOAD else stored.get("spec"),
         is_going="deletionTimestamp" in metadata,
         has_old_labels=kind is Kind.SERVICE and OPERATOR_LABEL not in (metadata.get("labels") or {}),
         phase=status.get("phase", ""),
         complaint=complaints[-1] if complaints else "",
+        workload=read_workload(stored) if kind is Kind.WORKLOAD else None,
     )
 
 
@@ -60,22 +63,26 @@ class Node:
     unreachable_since: float | None = None
     # "deleted" or "out of service": someone has said that it is not coming back.
     given_up_as: str = ""
+    # The first of `unhealthyNodeConditions` that it has.
+    fault: Note | None = None
 
     @property
     def is_down(self) -> bool:
         return self.unreachable_since is not None or bool(self.given_up_as)
 
 
-def read_node(stored: Json) -> Node:
+def read_node(stored: Json, unhealthy_conditions: Collection[str] = ()) -> Node:
     conditions = (stored.get("status") or {}).get("conditions") or ()
     ready: Json = next((condition for condition in conditions if condition["type"] == "Ready"), {})
     taints = {taint["key"] for taint in (stored.get("spec") or {}).get("taints") or ()}
     out_of_service = "node.kubernetes.io/out-of-service" in taints and ready.get("status") != "True"
+    faults = (c for c in conditions if c["type"] in unhealthy_conditions and c.get("status") == "True")
     return Node(
         unreachable_since=parse_time(ready.get("lastTransitionTime"))
         if ready.get("status") == "Unknown"
         else None,
         given_up_as="out of service" if out_of_service else "",
+        fault=next((Note(fault["type"], fault.get("message", "")[:500]) for fault in faults), None),
     )
 
 
@@ -128,6 +135,12 @@ class Observed:
     answers: Mapping[AnyRequest, Any] = field(default_factory=dict)
     # Whether a failed rank's log can be read and kept.
     saves_logs: bool = False
+    # Why Kueue's Workloads cannot be read, if they cannot.
+    workloads_error: str = "Kueue is not installed"
+    # That error may pass, so it does not show that there is no Kueue.
+    workloads_unknown: bool = False
+    # Empty while most nodes have a fault, since a move would then not help.
+    unhealthy_nodes: Mapping[str, Note] = field(default_factory=dict)
 
     def answer_to(self, request: Request[T]) -> T | None:
         answer: T | None = self.answers.get(request)

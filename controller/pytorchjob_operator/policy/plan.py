@@ -4,6 +4,7 @@ The status is written first, with the resourceVersion that was read, and nothing
 succeeds. So a crash at any point leaves a record that the next pass can finish from.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -22,6 +23,7 @@ class Kind(StrEnum):
     AUTOSCALER = "HorizontalPodAutoscaler"
     # The agent's. It is not watched, so a plan that makes pods lists it whether or not it exists.
     CONFIG_MAP = "ConfigMap"
+    WORKLOAD = "Workload"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,8 @@ class Delete:
     name: str
     uid: str
     grace_seconds: int | None = None
+    # If it is given, an object that has changed since is left alone.
+    resource_version: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,7 @@ class Patch:
     name: str
     uid: str
     body: Json
+    subresource: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +67,7 @@ class Plan:
     deletes: list[Delete] = field(default_factory=list)
     patches: list[Patch] = field(default_factory=list)
     # In stages, one after the other. A stage of pods begins only if all before it have wholly succeeded.
-    creates: list[list[Json]] = field(default_factory=list)
+    creates: list[Sequence[Json]] = field(default_factory=list)
     # Two parts of `requests`, in release 1's form: the pods and containers whose last log line is wanted
     # for the next pass, and the logs of which more is wanted, whether or not it has been read already.
     read_logs: list[tuple[str, str]] = field(default_factory=list)

@@ -65,6 +65,9 @@ class Pod:
     agent_fault: str = ""
     # Where it is set, the fields above describe the pod's attempt alone, as if it were never restarted.
     in_place: InPlace | None = None
+    # The job's restarts, and those that were counted, when the pod joined its attempt.
+    job_restarts: tuple[int, int] = (0, 0)
+    has_finalizers: bool = False
 
     @property
     def has_agent(self) -> bool:
@@ -130,6 +133,9 @@ class Pod:
             self.disruption = self.disruption or earlier.disruption
         if self.training.exit is None or self.stopped_by_kubelet:
             return
+        if earlier.training == self.training and not self.failed_init:
+            # Its log's tail has been read already.
+            self.training = earlier.training
         if earlier.ended_by_itself and earlier.training.exit == self.training.exit:
             self.ended_by_itself = True
         elif earlier.deleted_at is not None:

@@ -97,3 +97,21 @@ class LiveRequest(Request[LiveReading]):
     # A report or a restart depends on it, so it does not wait behind other jobs' polls.
     is_urgent: bool = False
     failures_before: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    taken_at: float
+    # None if it could not be read.
+    stored: Json | None
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class LookupRequest(Request[Lookup]):
+    """A cluster-scoped object, once `due_at` has come."""
+
+    api_version: str
+    kind: str
+    name: str
+    due_at: float = 0

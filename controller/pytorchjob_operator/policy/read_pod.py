@@ -23,6 +23,7 @@ VOLCANO_EVICTION = "Evict"
 # Beyond its grace period, for a kubelet to finish stopping a pod.
 _STOPPING_SLACK_SECONDS = 10
 _MOST_WORDS = 16
+_RESTARTS = re.compile(r"([0-9]{1,9}),([0-9]{1,9})")
 # A runtime names the shell that it cannot run, or the volume that it cannot mount.
 _AGENTS_FAULT = re.compile(rf"""["`'/ ]sh["`':]|{protocol.NAME}""")
 
@@ -82,7 +83,10 @@ def read_pod(stored: Json) -> Pod | None:
         ),
         told_to_stop=spec.get("activeDeadlineSeconds") == STOP_DEADLINE,
         has_old_labels=names.OPERATOR_LABEL not in labels,
+        has_finalizers=bool(metadata.get("finalizers")),
     )
+    if counts := _RESTARTS.fullmatch(annotations.get(names.RESTARTS_ANNOTATION, "")):
+        pod.job_restarts = int(counts[1]), int(counts[2])
     if not attempt:
         env = training.get("env") or ()
         pod.foreign_env = {e["name"]: e.get("value", "") for e in env if e["name"] in _WIRING_VARIABLES}
@@ -120,6 +124,8 @@ def _read_agent(pod: Pod, agent: AgentOptions, stored: Json, statuses: dict[str,
     if agent.in_place:
         annotations = stored["metadata"].get("annotations") or {}
         order = _decode_order(annotations.get(names.ORDER_ANNOTATION, "")[:2000]) or Order()
+        # A webhook may have removed the label.
+        pod.attempt = max(pod.attempt, order.attempt)
         others = (
             entry["name"] for entry in stored["spec"]["containers"] if entry["name"] != pod.training.name
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pytorchjob_operator.api.attempt import Wiring
 from pytorchjob_operator.api.job import Job, Replicas, RestartPolicy
-from pytorchjob_operator.api.names import Role
+from pytorchjob_operator.api.names import QUEUE_LABEL, Role
 from pytorchjob_operator.api.settings import Settings
 from pytorchjob_operator.api.text import quote, some_of
 from pytorchjob_operator.render.environment import coordinates_itself, rank_environment
@@ -16,6 +16,19 @@ def advice(job: Job, wiring: Wiring, settings: Settings) -> Iterator[tuple[str, 
     """Each warning's event reason and message."""
     yield from launch_advice(job, wiring, settings)
     yield from _overridden_sources(job)
+    if fixed := sorted(job.options.enforced & job.annotations.keys()):
+        yield (
+            "OptionEnforced",
+            f"{some_of(fixed)} has no effect: the chart's enforcedJobOptions sets that option.",
+        )
+    if QUEUE_LABEL not in job.labels and any(
+        QUEUE_LABEL in (r.metadata.get("labels") or ()) for r in job.replicas.values()
+    ):
+        yield (
+            "QueueLabelOnPods",
+            f"A template has the label {QUEUE_LABEL}, so Kueue admits the pods one by one, and two jobs can"
+            " wait for each other for ever. Move it to the job's own labels.",
+        )
     for role, replicas in sorted(job.replicas.items()):
         yield from _overridden_variables(job, wiring, role, replicas)
         yield from _scratch_volumes(job, role, replicas)

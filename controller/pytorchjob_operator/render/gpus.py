@@ -1,20 +1,34 @@
 """What a site adds to pods that ask for an accelerator. The template's own settings win."""
 
+import re
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from pytorchjob_operator.api.names import Json
 from pytorchjob_operator.api.settings import Gpu
 from pytorchjob_operator.render.quantities import parse_quantity
 
+_NETWORK_DEVICE = re.compile(r"rdma|efa|sriov|hostdev|mlnx|/ib|/fuse|pod-eni", re.IGNORECASE)
+
+
+def _requested(pod_spec: Json) -> Iterator[str]:
+    for container in (*(pod_spec.get("initContainers") or ()), *pod_spec["containers"]):
+        for kind in ("limits", "requests"):
+            amounts = (container.get("resources") or {}).get(kind) or {}
+            yield from (name for name, amount in amounts.items() if parse_quantity(amount) != 0)
+
 
 def wants_accelerator(pod_spec: Json, gpu: Gpu) -> bool:
-    return any(
-        parse_quantity(amount) != 0
-        for container in (*(pod_spec.get("initContainers") or ()), *pod_spec["containers"])
-        for kind in ("limits", "requests")
-        for name, amount in ((container.get("resources") or {}).get(kind) or {}).items()
-        if any(fnmatchcase(name, pattern) for pattern in gpu.resource_names)
+    """By one of the site's resources, or by a claim. What a claim is for cannot be read off the pod."""
+    return bool(pod_spec.get("resourceClaims")) or any(
+        fnmatchcase(name, pattern) for name in _requested(pod_spec) for pattern in gpu.resource_names
     )
+
+
+def may_have_accelerator(pod_spec: Json, gpu: Gpu) -> bool:
+    """Any vendor's, whether or not the site has named it."""
+    devices = (name for name in _requested(pod_spec) if "/" in name and not _NETWORK_DEVICE.search(name))
+    return wants_accelerator(pod_spec, gpu) or any(devices)
 
 
 def accelerator_count(container: Json, gpu: Gpu) -> int:

@@ -9,7 +9,7 @@ from pytorchjob_operator.api.names import Role
 from pytorchjob_operator.api.settings import Settings
 from pytorchjob_operator.api.text import plural, quote
 from pytorchjob_operator.render.environment import coordinates_itself, rank_environment
-from pytorchjob_operator.render.gpus import accelerator_count, wants_accelerator
+from pytorchjob_operator.render.gpus import accelerator_count, may_have_accelerator
 from pytorchjob_operator.render.launch import Launch, launch_of, whole_number
 
 
@@ -142,7 +142,7 @@ def _one_process_per_core(
     replicas, setting = job.replicas[role], launch.launcher.processes_per_node
     limit = ((replicas.container.get("resources") or {}).get("limits") or {}).get("cpu")
     is_unset = launch.value(setting) == "auto" and launch.flag(setting) is None
-    if limit and is_unset and not wants_accelerator(replicas.pod_spec, settings.gpu):
+    if limit and is_unset and not may_have_accelerator(replicas.pod_spec, settings.gpu):
         yield (
             "NprocPerNodeUnset",
             f"{role} pods have no accelerator and a CPU limit of {quote(limit)}, but torchrun would start"

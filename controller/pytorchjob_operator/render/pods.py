@@ -1,6 +1,6 @@
 """The pods of one attempt. What ranks have in common is built once and shared, since there may be 20,000."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
@@ -20,6 +20,7 @@ from pytorchjob_operator.render.metadata import child_metadata, rank_labels
 from pytorchjob_operator.render.network import add_network, uses_shared_service
 from pytorchjob_operator.render.shared_memory import add_shared_memory
 from pytorchjob_operator.render.wait import add_wait, has_own_wait, must_wait, rank0_names
+from pytorchjob_operator.render.workload import Placement
 
 
 @dataclass(slots=True)
@@ -34,6 +35,9 @@ class PodFactory:
     rank0_address: str = ""
     omitted: Collection[str] = ()
     with_agent: bool = True
+    placements: Mapping[Role, Placement] = field(default_factory=dict)
+    # All of the job's so far, and those that are counted.
+    restarts: tuple[int, int] = (0, 0)
     _specs: dict[tuple[Role, bool], Json] = field(default_factory=dict, init=False)
     _admission: Admission | None = field(default=None, init=False)
     _agent_roles: set[Role] = field(default_factory=set, init=False)
@@ -52,6 +56,11 @@ class PodFactory:
     def prerequisites(self) -> list[Json]:
         """What must exist before the pods."""
         return [agent.agent_config_map(self.job)] if self._agent_roles else []
+
+    def last_pods(self) -> dict[Role, Json]:
+        """Of each role. Unlike the first, it is like all the others."""
+        shape = self.job.shape
+        return {role: self.pod(0 if role is Role.MASTER else shape.size - 1) for role in self.job.replicas}
 
     def pod(self, rank: int) -> Json:
         job = self.job
@@ -72,6 +81,8 @@ class PodFactory:
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
         if self._admission:
             self._admission.add_to_pod(pod, job, role)
+        if placement := self.placements.get(role):
+            placement.add_to_pod(pod)
         if not metadata["annotations"]:
             del metadata["annotations"]
         return pod
@@ -87,6 +98,8 @@ class PodFactory:
         if (container := replicas.container["name"]) != names.TRAINING_CONTAINER:
             # A webhook may put its sidecar first, so "the first container" cannot be read off the pod.
             metadata["annotations"][names.CONTAINER_ANNOTATION] = container
+        if self.restarts[0]:
+            metadata["annotations"][names.RESTARTS_ANNOTATION] = "{},{}".format(*self.restarts)
         if finalizers := replicas.metadata.get("finalizers"):
             metadata["finalizers"] = finalizers
         return metadata

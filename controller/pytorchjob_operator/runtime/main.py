@@ -37,6 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         reason = str(error.strerror).partition(" (")[0]
         _refuse(f"Cannot listen on port {flags.metrics_port} ({reason}): choose another --metrics-port.")
     _calm_the_collector()
+    # While a large job is decided in a thread, the event loop waits this long for the GIL after each system
+    # call.
+    sys.setswitchinterval(0.0005)
     sys.exit(asyncio.run(run_replica(settings, credentials, listener, elect=not flags.no_leader_elect)))
 
 

@@ -15,6 +15,8 @@ _KINDS: dict[str, tuple[type, str]] = {
     "integer": (int, "a whole number"),
     "boolean": (bool, "true or false"),
 }
+# More are never shown, and the advice on a stray field takes a millisecond.
+_MOST_FINDINGS = 100
 _BOUNDS = {"int32": 2**31, "int64": 2**63}
 
 
@@ -50,6 +52,8 @@ def _mapping(content: Json, trail: Trail, findings: list[Finding]) -> Json:
         )
     for key, value in content.items():
         field = fields.get(key, schema.get("additionalProperties"))
+        if field is None and len(findings) >= _MOST_FINDINGS:
+            continue
         if field is None:
             advice, intended = advise_on_stray(key, trail)
             meant.add(intended)

@@ -80,4 +80,5 @@ def _settings(values: Json, registry: object) -> Settings:
     config["jobDefaults"] = {"lostNodeSeconds": "off"} | _section(values, "jobDefaults")
     config["gpu"] = {"resourceNames": []} | _section(values, "gpu")
     config["rbac"] = {"readLogs": _section(values, "rbac").get("readLogs")}
+    config["kueue"] = {"workloads": _section(values, "kueue").get("workloads")}
     return parse_settings(config)

@@ -33,14 +33,19 @@ class Line:
         return cls(time, harmless(text.rstrip("\r").rpartition("\r")[2]))
 
 
+def split_lines(text: bytes) -> tuple[list[bytes], bytes]:
+    """The whole lines, and the start of the next. The rest of one that is too long keeps its time."""
+    *raws, unfinished = text.split(b"\n")
+    if len(unfinished) > LONGEST_LINE:
+        return [*raws, unfinished], unfinished[:40].partition(b" ")[0] + b" "
+    return raws, unfinished
+
+
 async def batches_of_lines(chunks: AsyncIterable[bytes]) -> AsyncIterator[list[Line]]:
     """If the stream breaks, its unfinished line is dropped: the next stream has it whole."""
     unfinished = b""
     async for chunk in chunks:
-        *raws, unfinished = (unfinished + chunk).split(b"\n")
-        if len(unfinished) > LONGEST_LINE:
-            raws.append(unfinished)
-            unfinished = unfinished[:40].partition(b" ")[0] + b" "
+        raws, unfinished = split_lines(unfinished + chunk)
         yield list(map(Line.parse, raws))
     if unfinished:
         yield [Line.parse(unfinished)]

@@ -14,7 +14,7 @@ from pytorchjob_operator.api.text import one_line
 from pytorchjob_operator.cli.online.connection import Connection
 from pytorchjob_operator.cli.online.job_view import JobView
 from pytorchjob_operator.cli.online.log_follow import follow_logs
-from pytorchjob_operator.cli.online.log_lines import Line
+from pytorchjob_operator.cli.online.log_lines import Line, split_lines
 from pytorchjob_operator.cli.online.log_request import LogRequest
 from pytorchjob_operator.cli.online.previous_log import print_previous_log
 from pytorchjob_operator.cli.online.rank_pods import RankPod
@@ -25,6 +25,7 @@ from pytorchjob_operator.kube.errors import ApiError
 
 _READS_AT_ONCE = 16
 _MOST_WARNINGS = 5
+_READ_BYTES = 8192
 
 
 async def logs(connection: Connection, arguments: Namespace) -> Exit:
@@ -48,7 +49,7 @@ async def logs(connection: Connection, arguments: Namespace) -> Exit:
     # A thousand ranks' logs may not fit in memory, and a file for each would be too many.
     with tempfile.TemporaryFile() as spool:
         spans = await _download(connection, request, started, spool)
-        streams = [_read_back(spool, rank, *span) for rank, span in sorted(spans.items())]
+        streams = [_read_back(spool, rank, span) for rank, span in sorted(spans.items())]
         merged = heapq.merge(*streams, key=lambda entry: entry[1].time)
         sys.stdout.writelines(request.format(rank, line) for rank, line in merged)
     return Exit.OK if len(spans) == len(started) else Exit.COMMAND_FAILED
@@ -56,22 +57,23 @@ async def logs(connection: Connection, arguments: Namespace) -> Exit:
 
 async def _download(
     connection: Connection, request: LogRequest, pods: dict[int, RankPod], spool: IO[bytes]
-) -> dict[int, tuple[int, int]]:
+) -> dict[int, list[range]]:
     """Where each rank's log lies in the spool. A node that does not answer costs only its own ranks."""
-    spans: dict[int, tuple[int, int]] = {}
+    spans: dict[int, list[range]] = {}
     errors: dict[int, ApiError] = {}
     queue = iter(pods.items())
 
     async def work() -> None:
         for rank, pod in queue:
+            written: list[range] = []
             try:
-                chunks = [c async for c in connection.log_chunks(pod.name, request.query(pod, tail=True))]
+                async for chunk in connection.log_chunks(pod.name, request.query(pod, tail=True)):
+                    start = spool.seek(0, io.SEEK_END)
+                    written.append(range(start, start + spool.write(chunk)))
             except ApiError as error:
                 errors[rank] = error
-                continue
-            start = spool.seek(0, io.SEEK_END)
-            spool.writelines(chunks)
-            spans[rank] = start, spool.tell()
+            else:
+                spans[rank] = written
 
     await asyncio.gather(*(work() for _ in range(_READS_AT_ONCE)))
     if not spans:
@@ -83,9 +85,12 @@ async def _download(
     return spans
 
 
-def _read_back(spool: IO[bytes], rank: int, position: int, end: int) -> Iterator[tuple[int, Line]]:
-    while position < end:
-        spool.seek(position)
-        raw = spool.readline(end - position)
-        position += len(raw)
-        yield rank, Line.parse(raw)
+def _read_back(spool: IO[bytes], rank: int, spans: list[range]) -> Iterator[tuple[int, Line]]:
+    unfinished = b""
+    for span in spans:
+        for start in span[::_READ_BYTES]:
+            spool.seek(start)
+            raws, unfinished = split_lines(unfinished + spool.read(min(_READ_BYTES, span.stop - start)))
+            yield from ((rank, Line.parse(raw)) for raw in raws)
+    if unfinished:
+        yield rank, Line.parse(unfinished)

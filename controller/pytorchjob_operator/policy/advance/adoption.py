@@ -34,7 +34,13 @@ def adopt(draft: Draft, group: Group, number: int) -> None:
         rules=AttemptRules.of(job),
         spec_digest=job.digest,
         restart_request=job.annotations.get(RESTART_ANNOTATION, ""),
+        with_agent=any(pod.has_agent for pod in pods),
         crashes={key: count for pod in pods for key, count in pod.crashes.items()},
+    )
+    restarts, counted = max(pod.job_restarts for pod in pods)
+    status.restarts, status.counted_restarts = (
+        max(status.restarts, restarts),
+        max(status.counted_restarts, counted),
     )
     # If all were last seen running, one that has no pod now was lost while no operator was looking.
     active = sum(counts.get("active", 0) for counts in status.replica_statuses.values())

@@ -35,6 +35,7 @@ def close(draft: Draft) -> None:
         last_error=ended.last_error,
         error_repeats=ended.error_repeats,
         short_repeats=ended.short_repeats,
+        workload=ended.workload,
     )
     draft.attempt.backoff_level = ended.backoff_level
     if ended.stall_unknown == StallUnknown.BUFFERED_PROGRESS_BAR:
@@ -55,6 +56,8 @@ def open_when_clear(draft: Draft, group: Group) -> None:
     has_old_pods = len(group.observed.pods) > len(staying)
     if has_old_pods or group.blocking_problems or (job.option_problems and attempt.number == 0):
         return
+    if group.queue.placements is None:
+        return
     port = _port(attempt, group)
     if port is None:
         draft.changes.append(Change.NO_FREE_PORT)
@@ -68,15 +71,25 @@ def open_when_clear(draft: Draft, group: Group) -> None:
         attempt.omitted, attempt.last_error, attempt.error_repeats = set(), "", 0
         attempt.stall_unknown = ""
     attempt.opened_at, attempt.not_before, attempt.cause_in_doubt = draft.now, None, False
-    attempt.shape, attempt.rules, attempt.spec_digest = job.as_opened.shape, AttemptRules.of(job), job.digest
+    attempt.shape, attempt.rules, attempt.spec_digest = (
+        group.job_as_opened.shape,
+        AttemptRules.of(job),
+        job.digest,
+    )
     attempt.wiring = new_wiring(job, attempt.number, port)
     attempt.with_agent, attempt.in_place_until = job.options.agent, None
     attempt.kept, attempt.seen_ranks = set(staying), set(staying)
+    attempt.workload = _our_workload(group)
     if staying:
         draft.changes.append(Change.RESTARTED_IN_PLACE)
     _make_up_for_omissions(attempt)
     if draft.status.conditions.holds(State.RUNNING):
         draft.status.conditions.drop(State.RUNNING)
+
+
+def _our_workload(group: Group) -> str:
+    workload = group.queue.workload
+    return workload.uid if workload and workload.digest else ""
 
 
 def _has_all_stopped(draft: Draft, staying: Iterable[Pod]) -> bool:
@@ -104,6 +117,8 @@ def note_ranks(draft: Draft, group: Group) -> None:
     """Records how far the ranks have come, so that a finished rank is not run again when its pod goes."""
     attempt, observed = draft.attempt, group.observed
     attempt.rules = group.rules
+    if not group.queue.is_held:
+        attempt.workload = _our_workload(group) or attempt.workload
     attempt.seen_ranks = attempt.seen_ranks.union(group.current_pods, group.deleted_pods)
     attempt.finished = set(group.finished)
     attempt.replacing = attempt.replacing - group.training - group.finished

@@ -19,6 +19,7 @@ def _could_join(group: Group) -> bool:
         and (job.elastic is not None or job.shape.workers == shape.workers)
         and nproc_per_node(job) == wiring.nproc_per_node
         and job.host_network == wiring.host_network
+        and (group.queue.fits or group.queue.workload is None)
     )
 
 
@@ -29,7 +30,9 @@ def scaled_shape(group: Group) -> Shape | None:
         return None
     if group.phase is Phase.FINISHING or attempt.finish_seen_at is not None or not _could_join(group):
         return None
-    shape = job.with_workers_up_to(group.node_range[1]).shape
+    shape = group.queue.as_admitted(job.with_workers_up_to(group.node_range[1])).shape
+    if shape.size > attempt.shape.size and group.queue.placements is None:
+        return None
     return None if shape == attempt.shape else shape
 
 

@@ -56,7 +56,7 @@ def _activity(draft: Draft, group: Group, goodput: Goodput, steps: Steps | None)
     before, attempt = goodput.activity, draft.attempt
     if draft.status.conditions.verdict:
         return ""
-    if group.job.suspend or group.is_held:
+    if group.is_held:
         return Activity.QUEUED
     if before == Activity.QUEUED:
         return Activity.STARTING

@@ -92,7 +92,7 @@ def _record(draft: Draft, group: Group, finding: Finding) -> None:
 
 
 def _note_health(draft: Draft, group: Group, health: Healthy) -> None:
-    if group.is_open and not (group.job.suspend or group.status.conditions.holds(State.SUSPENDED)):
+    if group.is_open and not (group.is_held or group.status.conditions.holds(State.SUSPENDED)):
         attempts.note_running(draft, group)
     if health.stall_unknown and health.stall_unknown != draft.attempt.stall_unknown:
         draft.attempt.stall_unknown = str(health.stall_unknown)
@@ -100,7 +100,7 @@ def _note_health(draft: Draft, group: Group, health: Healthy) -> None:
 
 
 def _follow_spec(draft: Draft, group: Group) -> None:
-    if group.job.suspend:
+    if group.is_held:
         suspension.suspend(draft)
         return
     suspension.resume(draft)

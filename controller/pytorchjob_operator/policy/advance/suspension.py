@@ -1,4 +1,4 @@
-"""`runPolicy.suspend`, as Kueue drives it. Resuming is a new attempt, but not a restart."""
+"""`runPolicy.suspend`, and the wait for a Workload's quota. Resuming is a new attempt, but not a restart."""
 
 from pytorchjob_operator.api.conditions import State
 from pytorchjob_operator.policy.advance import attempts

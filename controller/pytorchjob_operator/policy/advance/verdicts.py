@@ -1,11 +1,15 @@
-"""The one, final result of a job. Once the result is known, the verdict waits only for sidecars and a log."""
+"""The one, final result of a job.
+
+Once the result is known, the verdict waits only for sidecars and a log; and for the pods to end, where Kueue
+takes it to mean that their quota is free.
+"""
 
 from collections.abc import Iterable
 
 from pytorchjob_operator.api.conditions import State
 from pytorchjob_operator.policy.advance.changes import Change
 from pytorchjob_operator.policy.advance.draft import Draft
-from pytorchjob_operator.policy.advance.failures import record_failure
+from pytorchjob_operator.policy.advance.failures import STOP_SLACK_SECONDS, record_failure
 from pytorchjob_operator.policy.judge.findings import Fail, Finding, Succeed
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observe.success_policy import deciding_ranks
@@ -57,6 +61,14 @@ def _give_after_sidecars(
     busy = any(pod.sidecars_running and pod.training.exit and pod.deleted_at is None for pod in pods)
     if busy and draft.now < given_up_at and not group.job.suspend:
         draft.look_again_at = given_up_at
+        return
+    running = (
+        [pod.grace_seconds for pod in group.observed.pods if pod.is_live]
+        if group.frees_quota_at_verdict
+        else []
+    )
+    if running and draft.now < (stopped_at := given_up_at + max(running) + STOP_SLACK_SECONDS):
+        draft.look_again_at = stopped_at
         return
     draft.enter(verdict)
     status.completion_time = status.conditions.since(verdict)

@@ -1,10 +1,11 @@
 """Keeps a job's Services, autoscaler and admission object as they should be."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from pytorchjob_operator.api.job import Job
 from pytorchjob_operator.api.names import DIGEST_ANNOTATION, Json, Role, pod_name
+from pytorchjob_operator.policy.converge.lazy import Rendered
 from pytorchjob_operator.policy.converge.writes import Writes
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observed import Child
@@ -31,17 +32,18 @@ def _services_to_write(group: Group) -> dict[str, tuple[Role, int]]:
     return {name: slot for name, slot in wanted if name not in old and slot[0] in group.job.replicas}
 
 
-def missing_services(group: Group) -> tuple[list[Json], list[Json]]:
+def missing_services(group: Group) -> tuple[list[Json], Sequence[Json]]:
     """Those that the group needs in order to form, and the rest."""
     job, wiring, existing = group.job, group.wiring, group.observed.children
     first: list[Json] = []
-    rest: list[Json] = []
     if wiring.shared_service and (Kind.SERVICE, shared_service_name(job)) not in existing:
         first.append(shared_service(job))
     slots = (slot for name, slot in _services_to_write(group).items() if (Kind.SERVICE, name) not in existing)
-    for role, index in islice(slots, MAX_WRITES_PER_PASS):
-        (rest if index else first).append(rank_service(job, wiring, role, index))
-    return first, rest
+    missing = list(islice(slots, MAX_WRITES_PER_PASS))
+    first += [rank_service(job, wiring, role, index) for role, index in missing if not index]
+    return first, Rendered(
+        lambda slot: rank_service(job, wiring, *slot), [slot for slot in missing if slot[1]]
+    )
 
 
 def missing_autoscaler(group: Group) -> list[Json]:
@@ -65,7 +67,7 @@ def _as_they_should_be(group: Group, job: Job) -> Iterator[tuple[Child, Json | N
         if child.kind is Kind.AUTOSCALER:
             yield child, autoscaler(job, group.wiring)
         elif child.kind is not Kind.SERVICE:
-            if admission and unedited:
+            if admission and unedited and child.kind == admission.kind:
                 yield child, admission.object_for(job)
         elif child.name not in wanted and child.name != shared_service_name(job):
             yield child, None

@@ -1,5 +1,7 @@
 """What happens after the verdict: `cleanPodPolicy` and the TTL."""
 
+from collections.abc import Iterable
+
 from pytorchjob_operator.api.conditions import State
 from pytorchjob_operator.policy.converge.children import remove_children
 from pytorchjob_operator.policy.converge.orders import end_waiting_pods
@@ -28,8 +30,26 @@ def clean_up(group: Group, verdict: State) -> Writes:
         if job.clean_pod_policy != "All":
             parts.append(end_waiting_pods(group, may_stop=True, spares_sidecars=not _is_time_to_stop(group)))
         if job.clean_pod_policy is None:
-            parts.append(_stop_pods(group))
+            parts.append(_stop_pods(group, group.observed.pods))
+        elif job.clean_pod_policy == "None" and group.queue.is_held:
+            parts.append(remove_pods(group, (pod for pod in group.observed.pods if pod.is_live)))
     return combined(*parts)
+
+
+def stop_before_verdict(group: Group) -> Writes:
+    """As after it, but for the sidecars that the verdict waits for."""
+    attempt = group.attempt
+    spared_until = (attempt.succeeded_at or attempt.failed_at or 0) + group.job.options.finish_grace_seconds
+    spares = group.now < spared_until
+    pods = [pod for pod in group.observed.pods if not (spares and pod.sidecars_running and pod.training.exit)]
+    if group.job.clean_pod_policy is None:
+        stops = _stop_pods(group, pods)
+    else:
+        stops = remove_pods(
+            group, (pod for pod in pods if not _has_ended(pod) and not pod.waits_for_an_order)
+        )
+    ends = end_waiting_pods(group, may_stop=True, spares_sidecars=spares)
+    return combined(stops, ends, Writes(look_again_at=spared_until if spares else None))
 
 
 def _end_admission(group: Group) -> Writes:
@@ -58,16 +78,17 @@ def _delete_pods(group: Group, *, everything: bool) -> Writes:
 
 def _stop_at(group: Group) -> float:
     succeeded_at = group.attempt.succeeded_at
-    return succeeded_at + group.job.options.finish_grace_seconds if succeeded_at else group.now
+    may_linger = not group.queue.is_held
+    return succeeded_at + group.job.options.finish_grace_seconds if succeeded_at and may_linger else group.now
 
 
 def _is_time_to_stop(group: Group) -> bool:
     return group.job.clean_pod_policy is None and group.now >= _stop_at(group)
 
 
-def _stop_pods(group: Group) -> Writes:
+def _stop_pods(group: Group, pods: Iterable[Pod]) -> Writes:
     """Frees the GPUs and keeps the logs. A pod that has no node has no logs, and no kubelet to stop it."""
-    live, stop_at = [pod for pod in group.observed.pods if pod.is_live], _stop_at(group)
+    live, stop_at = [pod for pod in pods if pod.is_live], _stop_at(group)
     if live and group.now < stop_at:
         return Writes(look_again_at=stop_at)
     stops = tuple(

@@ -1,8 +1,12 @@
 """Makes the pods and Services that an open attempt lacks."""
 
+from collections.abc import Sequence
+from itertools import islice
+
 from pytorchjob_operator.api.job import Job
 from pytorchjob_operator.api.names import Json
 from pytorchjob_operator.policy.converge.children import missing_autoscaler, missing_services
+from pytorchjob_operator.policy.converge.lazy import Rendered
 from pytorchjob_operator.policy.converge.release import address_for_new_pods
 from pytorchjob_operator.policy.converge.writes import Writes
 from pytorchjob_operator.policy.observe.group import Group
@@ -11,6 +15,8 @@ from pytorchjob_operator.policy.plan import MAX_WRITES_PER_PASS, Kind
 from pytorchjob_operator.policy.timers import earliest
 from pytorchjob_operator.render.admission import Hold, admission_for
 from pytorchjob_operator.render.pods import PodFactory
+
+_MOST_AVOIDED = 20
 
 
 def create_missing(group: Group, job: Job) -> Writes:
@@ -21,6 +27,8 @@ def create_missing(group: Group, job: Job) -> Writes:
     ranks = [rank for rank in due if not names_in_use or group.pod_name(rank) not in names_in_use]
     look_again_at = earliest(due_at.values(), after=group.now)
     request, hold = _ask_for_admission(group, job)
+    if group.queue.placements is None:
+        hold = hold or Hold(None)
     if ranks and hold:
         return Writes(creates=(request,), hold=hold, look_again_at=look_again_at)
     prerequisites, pods = _render(group, job, ranks[:MAX_WRITES_PER_PASS]) if ranks else ([], [])
@@ -48,7 +56,7 @@ def _ask_for_admission(group: Group, job: Job) -> tuple[list[Json], Hold | None]
     return [] if stored or unreadable else [admission.object_for(job)], hold
 
 
-def _render(group: Group, job: Job, ranks: list[int]) -> tuple[list[Json], list[Json]]:
+def _render(group: Group, job: Job, ranks: list[int]) -> tuple[list[Json], Sequence[Json]]:
     """What the pods need, and the pods."""
     attempt = group.attempt
     factory = PodFactory(
@@ -56,10 +64,14 @@ def _render(group: Group, job: Job, ranks: list[int]) -> tuple[list[Json], list[
         group.settings,
         group.wiring,
         attempt.number,
-        avoided_nodes=avoided_nodes(group.status.failures),
+        avoided_nodes=sorted(
+            {*avoided_nodes(group.status.failures), *islice(group.observed.unhealthy_nodes, _MOST_AVOIDED)}
+        ),
         without_wait=attempt.without_wait,
         rank0_address=address_for_new_pods(group),
         omitted=attempt.omitted,
         with_agent=attempt.with_agent,
+        restarts=(group.status.restarts, group.status.counted_restarts),
+        placements=group.queue.placements or {},
     )
-    return factory.prerequisites(), [factory.pod(rank) for rank in ranks]
+    return factory.prerequisites(), Rendered(factory.pod, ranks)

@@ -2,7 +2,13 @@
 
 from pytorchjob_operator.agent import protocol
 from pytorchjob_operator.agent.protocol import Order
-from pytorchjob_operator.api.names import ADDRESS_ANNOTATION, ATTEMPT_LABEL, ORDER_ANNOTATION, Json
+from pytorchjob_operator.api.names import (
+    ADDRESS_ANNOTATION,
+    ATTEMPT_LABEL,
+    ORDER_ANNOTATION,
+    RESTARTS_ANNOTATION,
+    Json,
+)
 from pytorchjob_operator.policy.converge.release import rank0_address
 from pytorchjob_operator.policy.converge.writes import Writes
 from pytorchjob_operator.policy.observe.group import Group
@@ -52,7 +58,11 @@ def start_kept_pods(group: Group) -> Writes:
             ended_runs=pod.in_place.ended_runs,
             backoff_level=pod.in_place.backoff_level + 1,
         )
-        patches.append(_give(pod, order, {ADDRESS_ANNOTATION: address}, {ATTEMPT_LABEL: str(attempt.number)}))
+        notes = {
+            ADDRESS_ANNOTATION: address,
+            RESTARTS_ANNOTATION: f"{group.status.restarts},{group.status.counted_restarts}",
+        }
+        patches.append(_give(pod, order, notes, {ATTEMPT_LABEL: str(attempt.number)}))
     return Writes(patches=tuple(patches))
 
 

@@ -9,13 +9,15 @@ from pytorchjob_operator.policy.plan import Delete, Kind
 from pytorchjob_operator.policy.pod import Pod
 from pytorchjob_operator.policy.timers import earliest
 
+RESEND_SECONDS = 5
+
 
 def remove_stale_pods(group: Group) -> Writes:
     staying = {pod.uid for pod in group.staying_pods.values()}
     pods = (
         pod for pod in group.stale_pods if pod.uid not in staying and not _is_kept_for_its_log(group, pod)
     )
-    is_restart = not group.is_open and not group.job.suspend
+    is_restart = not group.is_open and not group.is_held
     return remove_pods(group, pods, group.job.options.restart_grace_seconds if is_restart else None)
 
 
@@ -39,6 +41,11 @@ def remove_pods(group: Group, pods: Iterable[Pod], longest_grace: int | None = N
             forced_at.append(
                 max(node_lost_at(group.job, group.observed, pod), pod.deleted_at + pod.grace_seconds)
             )
+            if forced_at[-1] <= group.now:
+                deletes.append(Delete(Kind.POD, pod.name, pod.uid, grace_seconds=0))
+        elif not pod.grace_seconds and not pod.has_finalizers:
+            # The API server removes such a pod in a second write, which an outage can cut off.
+            forced_at.append(pod.deleted_at + RESEND_SECONDS)
             if forced_at[-1] <= group.now:
                 deletes.append(Delete(Kind.POD, pod.name, pod.uid, grace_seconds=0))
     return Writes(tuple(deletes), look_again_at=earliest(forced_at, after=group.now))

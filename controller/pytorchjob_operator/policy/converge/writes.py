@@ -1,5 +1,6 @@
 """What `converge` hands on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -15,7 +16,7 @@ class Writes:
     deletes: tuple[Delete, ...] = ()
     patches: tuple[Patch, ...] = ()
     # As in `Plan.creates`.
-    creates: tuple[list[Json], ...] = ()
+    creates: tuple[Sequence[Json], ...] = ()
     # Why pods that are missing are not being made.
     hold: Hold | None = None
     requests: tuple[AnyRequest, ...] = ()

@@ -1,10 +1,12 @@
 """What a root failure costs: a free restart, a counted one, or the job. The first rule that fits decides."""
 
 from pytorchjob_operator.api.job import RestartPolicy
+from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.policy.judge.findings import Fail, FailureRule, Restart
 from pytorchjob_operator.policy.judge.repeats import repeats_without_progress
 from pytorchjob_operator.policy.observe.causes import CauseKind
 from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.nodes import avoided_nodes
 from pytorchjob_operator.policy.observe.rank_state import Lost
 
 FIRST_RETRYABLE_EXIT_CODE = 128
@@ -23,7 +25,9 @@ def action_for(group: Group, root: Lost, counted_restarts: int) -> FailureAction
         return Fail(FailureRule.NEVER, root)
     if code in job.options.fatal_exit_codes:
         return Fail(FailureRule.FATAL_EXIT_CODE, root)
-    if is_disruption or code in job.options.retry_exit_codes:
+    # If the pod has come back to the same node, there is no other, and the retries must come to an end.
+    is_nodes_fault = root.reason is Reason.GPU_FAULT and root.node not in avoided_nodes(group.status.failures)
+    if is_disruption or is_nodes_fault or code in job.options.retry_exit_codes:
         return Restart(root, counted=False)
     is_low_code = code is not None and code < FIRST_RETRYABLE_EXIT_CODE
     if policy is RestartPolicy.EXIT_CODE and is_low_code and not may_restart:

@@ -17,8 +17,8 @@ from pytorchjob_operator.policy.timers import earliest
 
 
 def judge(group: Group) -> Judgement:
-    judgement, polls = _weigh(group), live_requests(group)
-    return replace(judgement, requests=(*judgement.requests, *polls)) if polls else judgement
+    judgement, more = _weigh(group), live_requests(group)
+    return replace(judgement, requests=(*judgement.requests, *more)) if more else judgement
 
 
 def _weigh(group: Group) -> Judgement:
@@ -35,7 +35,7 @@ def _weigh(group: Group) -> Judgement:
         return judge_success(group)
     if _needs_a_pod_from_a_bad_spec(group):
         return Judgement(Fail(FailureRule.INVALID_SPEC))
-    if group.job.suspend or conditions.holds(State.SUSPENDED):
+    if group.is_held or conditions.holds(State.SUSPENDED):
         return Judgement(Healthy())
     deadline = _deadline(group)
     if deadline is not None and group.now >= deadline:

@@ -10,6 +10,7 @@ from pytorchjob_operator.api.job import Job
 from pytorchjob_operator.api.settings import Settings
 from pytorchjob_operator.api.status import Status
 from pytorchjob_operator.policy.observe.pod_state import PodContext
+from pytorchjob_operator.policy.observe.queue import NOT_QUEUED, Queue, QueuedBy
 from pytorchjob_operator.policy.observe.rank_state import Lost, NotCreated, RankState
 from pytorchjob_operator.policy.observed import Observed
 from pytorchjob_operator.policy.pod import Pod
@@ -54,6 +55,7 @@ class Group:
     look_again_at: float | None = None
     # By rank: those of `stale_pods` that can stay for the attempt that is about to open.
     staying_pods: Mapping[int, Pod] = field(default_factory=dict)
+    queue: Queue = NOT_QUEUED
 
     @property
     def phase(self) -> Phase:
@@ -74,7 +76,18 @@ class Group:
 
     @property
     def is_held(self) -> bool:
-        return False
+        """Whether the job is to have no pods for now: it is suspended, or it waits in a queue."""
+        return self.job.suspend or self.queue.is_held
+
+    @property
+    def job_as_opened(self) -> Job:
+        """What a new attempt runs."""
+        return self.queue.as_admitted(self.job.as_opened)
+
+    @property
+    def frees_quota_at_verdict(self) -> bool:
+        """Kueue's integration does, so there the pods are stopped first."""
+        return self.queue.by is QueuedBy.KUEUES_INTEGRATION and self.job.clean_pod_policy != "None"
 
     @property
     def wiring(self) -> Wiring:

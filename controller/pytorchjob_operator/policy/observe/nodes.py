@@ -25,7 +25,12 @@ _NOT_THE_NODES_FAULT = (
 
 def avoided_nodes(failures: Sequence[Failure]) -> list[str]:
     blamed = Counter(f.cause.node for f in failures if f.cause.reason not in _NOT_THE_NODES_FAULT)
-    return sorted(node for node, count in blamed.items() if node and count >= FAILURES_TO_AVOID_A_NODE)
+    faulty = {f.cause.node for f in failures if f.cause.reason in (Reason.GPU_FAULT, Reason.NODE_UNHEALTHY)}
+    return sorted(
+        node
+        for node, count in blamed.items()
+        if node and (count >= FAILURES_TO_AVOID_A_NODE or node in faulty)
+    )
 
 
 def _tolerates_unreachable(toleration: Json) -> bool:

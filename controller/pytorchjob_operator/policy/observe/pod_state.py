@@ -8,6 +8,7 @@ from pytorchjob_operator.api.names import Json, Role
 from pytorchjob_operator.api.options import Options
 from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.policy.containers import Container, Exit
+from pytorchjob_operator.policy.crash_logs.gpu_faults import gpu_fault_in
 from pytorchjob_operator.policy.observe import disruptions
 from pytorchjob_operator.policy.observe.causes import CauseKind, cause_kind
 from pytorchjob_operator.policy.observe.rank_state import (
@@ -117,7 +118,8 @@ def _new_crash(rank: int, pod: Pod, context: PodContext, kill: ProbeKill | None)
         # Its restart count may include runs that a reboot called for.
         return replace(exit_loss(rank, pod, container, end, context), new_crashes=1)
     loss = _probe_loss(rank, pod, kill, end) if kill else exit_loss(rank, pod, container, end, context)
-    return replace(loss, new_crashes=new)
+    # The kubelet would only try the same GPU again.
+    return loss if loss.reason is Reason.GPU_FAULT else replace(loss, new_crashes=new)
 
 
 def _probe_loss(rank: int, pod: Pod, kill: ProbeKill, end: Exit | None) -> Lost:
@@ -151,6 +153,8 @@ def exit_loss(rank: int, pod: Pod, container: Container, end: Exit, context: Pod
     if is_init and not kind.names_a_cause:
         kind = CauseKind.OWN_ERROR
     reason = exit_reason(end, is_init=is_init)
+    if reason is Reason.CRASHED and kind is not CauseKind.LISTED_CODE and gpu_fault_in(log):
+        kind, reason = CauseKind.SIGNAL, Reason.GPU_FAULT
     return Lost(rank, pod.role, kind, reason, pod, pod.node, end.time, container, end, log, longer_log)
 
 

@@ -83,7 +83,9 @@ class Lost:
     @property
     def is_deletion(self) -> bool:
         """Whether the API server was asked to remove the pod. Unlike a node's loss, that shows at once."""
-        by_node = self.reason in (Reason.NODE_LOST, Reason.POD_REJECTED) or (self.pod and self.pod.ending)
+        by_node = self.reason in (Reason.NODE_LOST, Reason.NODE_UNHEALTHY, Reason.POD_REJECTED) or (
+            self.pod and self.pod.ending
+        )
         return self.kind is CauseKind.DISRUPTION and not by_node
 
 

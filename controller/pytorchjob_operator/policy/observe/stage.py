@@ -17,6 +17,7 @@ from pytorchjob_operator.policy.observe.disruptions import node_loss
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observe.nodes import node_lost_at
 from pytorchjob_operator.policy.observe.pod_state import PodContext, exit_loss, pod_state, probe_kill
+from pytorchjob_operator.policy.observe.queue import observe_queue
 from pytorchjob_operator.policy.observe.rank_state import FINISHED, NOT_CREATED, TRAINING, Lost, RankState
 from pytorchjob_operator.policy.observe.staying import staying_pods
 from pytorchjob_operator.policy.observe.success_policy import can_succeed
@@ -36,7 +37,10 @@ def observe(job: Job, status: Status, observed: Observed, settings: Settings, no
     current_names = {pod.name for pod in current.values()}
     stale = tuple(pod for pod in observed.pods if pod.name not in current_names)
     context = _context(job, attempt, rules, observed)
-    group = Group(job, status, attempt, rules, observed, settings, now, context, current, deleted, stale)
+    queue = observe_queue(job, attempt, observed, settings)
+    group = Group(
+        job, status, attempt, rules, observed, settings, now, context, current, deleted, stale, queue=queue
+    )
     if attempt.in_place_until is not None:
         return replace(group, staying_pods=staying_pods(group))
     return _with_ranks(group) if _ranks_matter(group) else group
@@ -45,7 +49,7 @@ def observe(job: Job, status: Status, observed: Observed, settings: Settings, no
 def observe_again(group: Group, status: Status) -> Group:
     """The same cluster under the record that `advance` has made. Most passes leave the ranks as they were."""
     before, after = group.attempt, status.attempt or Attempt()
-    keys = ("number", "opened_at", "shape", "retired", "crashes", "in_place_until")
+    keys = ("number", "opened_at", "shape", "retired", "crashes", "in_place_until", "wiring")
     if status.restarts == group.status.restarts and all(
         getattr(before, k) == getattr(after, k) for k in keys
     ):
@@ -142,7 +146,19 @@ def _loss_to_come(group: Group, rank: int, pod: Pod, state: RankState) -> tuple[
         return due, exit_loss(rank, pod, pod.training, end, group.context)
     if pod.node in group.observed.down_nodes:
         return node_lost_at(job, group.observed, pod), node_loss(rank, pod, group.observed)
+    if (fault := group.observed.unhealthy_nodes.get(pod.node)) and _is_worth_moving(group, pod):
+        return 0, Lost(
+            rank, pod.role, CauseKind.DISRUPTION, Reason.NODE_UNHEALTHY, pod, pod.node, group.now, note=fault
+        )
     return math.inf, None
+
+
+def _is_worth_moving(group: Group, pod: Pod) -> bool:
+    """Once for each node, since a condition may flap. Never if that would fail the job, or undo its end."""
+    causes = (failure.cause for failure in group.status.failures)
+    has_moved = any(cause.reason == Reason.NODE_UNHEALTHY and cause.node == pod.node for cause in causes)
+    is_ending = group.attempt.finished or group.attempt.finish_seen_at
+    return not (has_moved or is_ending or group.rules.restart_policy(pod.role) is RestartPolicy.NEVER)
 
 
 def _as_first_seen(root: LikelyRoot, state: RankState) -> RankState:

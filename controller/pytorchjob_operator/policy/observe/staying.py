@@ -19,7 +19,11 @@ def staying_pods(group: Group) -> dict[int, Pod]:
     is_on = job.options.agent and job.options.restart_in_place and Addition.AGENT not in attempt.omitted
     if attempt.in_place_until is None or not is_on:
         return {}
-    shape, digest, bad_nodes = job.as_opened.shape, pod_digest(job), avoided_nodes(group.status.failures)
+    shape, digest, bad_nodes = (
+        group.job_as_opened.shape,
+        pod_digest(job),
+        avoided_nodes(group.status.failures),
+    )
     return {
         rank: pod
         for pod in group.stale_pods

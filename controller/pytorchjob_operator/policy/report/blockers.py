@@ -97,6 +97,12 @@ def _no_sandbox(pod: Pod, note: Note) -> Diagnosis:
         return about(
             pod, Reason.MISSING_CONFIG, f"cannot mount a volume: {said} Create it in the job's namespace."
         )
+    if "DynamicResources" in note.reason:
+        return about(
+            pod,
+            Reason.DEVICE_UNAVAILABLE,
+            f"cannot get its devices: {said} Check the claim and the node's DRA driver.",
+        )
     if "Mount" in note.reason or "Volume" in note.reason:
         return about(
             pod, Reason.VOLUME_UNAVAILABLE, f"cannot mount a volume: {said} Check it and its storage driver."

@@ -6,6 +6,7 @@ from pytorchjob_operator.api.conditions import State
 from pytorchjob_operator.api.job import Shape
 from pytorchjob_operator.api.names import Json, Role, role_selector
 from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.queue import QueuedBy
 from pytorchjob_operator.policy.observe.success_policy import deciding_ranks
 
 
@@ -20,10 +21,18 @@ def ready(group: Group) -> str:
 def replica_statuses(group: Group) -> Json:
     job, shape, verdict = group.job, _shape(group), group.status.conditions.verdict
     counts: dict[Role, Counter[str]] = {role: Counter() for role in Role}
-    if job.suspend and not verdict:
-        # Kueue frees the quota when nothing is active, so a pod counts until it is gone.
+    # Kueue's integration frees the quota as soon as it has suspended a job in which nothing is active. So
+    # there a
+    # pod counts from before it is made until it is gone.
+    is_read_by_kueue = group.queue.by is QueuedBy.KUEUES_INTEGRATION
+    if not verdict and (group.is_held or (is_read_by_kueue and not group.is_open)):
         for pod in group.observed.pods:
             counts[pod.role]["active"] += 1
+    elif not verdict and is_read_by_kueue:
+        finished = group.attempt.finished - deciding_ranks(group)
+        for rank in range(shape.size):
+            has_succeeded = rank in finished and _column(group, rank, None) == "succeeded"
+            counts[shape.slot(rank)[0]]["succeeded" if has_succeeded else "active"] += 1
     else:
         deciders = deciding_ranks(group)
         for rank in range(shape.size) if verdict else group.attempt.finished.union(group.current_pods):

@@ -6,7 +6,7 @@ from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.api.status import Diagnosis
 from pytorchjob_operator.api.text import plural
 from pytorchjob_operator.policy.advance.changes import Change
-from pytorchjob_operator.policy.report import blockers, endings, recovery, scheduling, stuck, training
+from pytorchjob_operator.policy.report import blockers, endings, queue, recovery, scheduling, stuck, training
 from pytorchjob_operator.policy.report.refusals import REFUSAL_REASONS, refused
 from pytorchjob_operator.policy.report.situation import NotBefore, Situation, Until
 from pytorchjob_operator.policy.timers import earliest
@@ -91,6 +91,7 @@ RULES: tuple[Callable[[Situation], Diagnosis | NotBefore | Until | None], ...] =
     _no_free_port,
     scheduling.held_by_admission,
     _write_refused,
+    queue.queue_unavailable,
     stuck.unreachable_node,
     stuck.stuck_terminating,
     blockers.blocked_start,
@@ -105,7 +106,7 @@ RULES: tuple[Callable[[Situation], Diagnosis | NotBefore | Until | None], ...] =
     _sidecar_failed,
     _bad_option,
     _bad_spec,
-    scheduling.queued,
+    queue.queued,
 )
 
 

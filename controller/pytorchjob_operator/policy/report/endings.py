@@ -8,6 +8,7 @@ from pytorchjob_operator.api.status import Diagnosis
 from pytorchjob_operator.api.text import one_line, sentence
 from pytorchjob_operator.api.times import format_time
 from pytorchjob_operator.policy.containers import Container, Exit
+from pytorchjob_operator.policy.crash_logs.gpu_faults import gpu_fault_in
 from pytorchjob_operator.policy.crash_logs.log_tail import LogTail, signal_behind
 from pytorchjob_operator.policy.observe.disruptions import own_fault
 from pytorchjob_operator.policy.observe.pod_state import exit_reason
@@ -176,3 +177,21 @@ def node_restarted(pod: Pod) -> Diagnosis:
     return about(
         pod, Reason.NODE_LOST, "was lost: its container vanished, as after a reboot. Check the node."
     )
+
+
+def node_unhealthy(pod: Pod, fault: Note) -> Diagnosis:
+    said = f": {sentence(fault.message)}" if fault.message else "."
+    return about(
+        pod,
+        Reason.NODE_UNHEALTHY,
+        f"is moved, because the node has the condition {fault.reason}{said} Have the node repaired.",
+    )
+
+
+def gpu_fault(pod: Pod, log: LogTail, *, with_log: bool) -> Diagnosis:
+    said = f": {sentence(gpu_fault_in(log))}" if with_log else "."
+    what = (
+        f"met a broken GPU{said} That is the node's fault, so new pods avoid it. Have it drained and"
+        " repaired."
+    )
+    return replace(about(pod, Reason.GPU_FAULT, what), rank=log.rank)

@@ -12,7 +12,7 @@ from pytorchjob_operator.policy.judge.findings import Healthy, RemakePods, Stall
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observe.success_policy import deciding_ranks
 from pytorchjob_operator.policy.plan import Event, Kind
-from pytorchjob_operator.policy.report import agent
+from pytorchjob_operator.policy.report import agent, queue
 from pytorchjob_operator.policy.report.losses import with_sentence
 from pytorchjob_operator.policy.report.situation import Situation
 from pytorchjob_operator.render.additions import Addition
@@ -73,6 +73,7 @@ def about_change(situation: Situation, change: Change) -> Iterator[Event]:
                 Event("Warning", *each) for each in advice(job.as_opened, group.wiring, group.settings)
             )
             yield from agent.what_is_missing(group)
+            yield from queue.ignored_label(group)
         case Change.AGENT_OMITTED:
             yield agent.unusable(situation)
         case Change.RESTARTED_IN_PLACE:

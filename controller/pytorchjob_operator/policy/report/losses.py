@@ -33,6 +33,10 @@ def describe(group: Group, loss: Lost, *, pod_stays: bool) -> Diagnosis:
         return _odd_one_out(group, loss, loss.witness)
     if pod is None:
         return _without_pod(group, loss)
+    if loss.reason is Reason.NODE_UNHEALTHY and loss.note:
+        return endings.node_unhealthy(pod, loss.note)
+    if loss.reason is Reason.GPU_FAULT and loss.log:
+        return endings.gpu_fault(pod, loss.log, with_log=group.job.options.log_tail_in_status)
     if loss.probe_kill:
         return endings.probe_failed(pod, loss.probe_kill)
     if loss.container and loss.exit and loss.log:

@@ -27,7 +27,7 @@ def unjudged_failure(situation: Situation) -> Diagnosis | None:
 
 def recovering(situation: Situation) -> Diagnosis | Until | None:
     group = situation.group
-    if not group.status.failures or group.job.suspend:
+    if not group.status.failures or group.is_held:
         return None
     cause, due_at = _unhealed_cause(group), _pods_due_at(group)
     if loop := _crash_loop(group, is_training=cause is None):

@@ -1,8 +1,7 @@
-"""The words for a job that waits for room: from its scheduler, its gang scheduler or its queue."""
+"""The words for a job that waits for room: from its scheduler or its gang scheduler."""
 
 import re
 
-from pytorchjob_operator.api.names import QUEUE_LABEL
 from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.api.status import Diagnosis
 from pytorchjob_operator.api.text import one_line, quote, sentence
@@ -15,7 +14,7 @@ _TOLERATE = "a toleration to the job, or set gpu.tolerations in the chart."
 # A node that is counted under one of these has passed the scheduler's checks for those below it.
 _ADVICE = (
     (
-        "Insufficient|resource fit failed|Too many pods",
+        "Insufficient|resource fit failed|Too many pods|cannot allocate all claims",
         "Ask for less, add nodes, or wait for other work to end.",
     ),
     ("free ports", "Under hostNetwork each rank needs a node of its own: add nodes, or use fewer pods."),
@@ -42,6 +41,9 @@ def unscheduled(pod: Pod, note: Note) -> Diagnosis:
     if "persistentvolumeclaim" in said.lower():
         what = f"cannot be scheduled: {said} Create the claim, or have it bound."
         return about(pod, Reason.VOLUME_UNAVAILABLE, what)
+    if re.search(r"resourceclaim|device ?class", said, re.IGNORECASE):
+        what = f"cannot be scheduled: {said} Check the claim, its template and its DeviceClass."
+        return about(pod, Reason.DEVICE_UNAVAILABLE, what)
     return about(pod, Reason.UNSCHEDULABLE, f"cannot be scheduled: {said} {_advice(said)}")
 
 
@@ -73,15 +75,4 @@ def held_by_admission(situation: Situation) -> Diagnosis | None:
         f"{admission.kind} {situation.group.job.name} has not been admitted to queue {quote(hold.queue)}:"
         f" {why}. No pods are made until it is. Check that the queue has room and that"
         f" {admission.scheduler_name} is running.",
-    )
-
-
-def queued(situation: Situation) -> Diagnosis | None:
-    job = situation.group.job
-    queue = job.labels.get(QUEUE_LABEL)
-    if not job.suspend or queue is None:
-        return None
-    return Diagnosis(
-        Reason.QUEUED,
-        f"The job waits for Kueue to admit it from queue {quote(queue)}. See: kubectl get workloads",
     )

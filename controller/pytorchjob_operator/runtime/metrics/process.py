@@ -23,6 +23,9 @@ class ProcessMetrics(Metrics):
         self.leader = Gauge(
             "leader", "1 while this replica does the work, else 0.", namespace=PREFIX, registry=self.registry
         )
+        self.ready = Gauge(
+            "ready", "1 while /readyz answers 200, else 0.", namespace=PREFIX, registry=self.registry
+        )
         self.reconcile_seconds = Histogram(
             "reconcile_seconds",
             "Time for one pass over a job, its writes included.",

@@ -12,9 +12,10 @@ from pytorchjob_operator.policy.probes import (
     LastLinesRequest,
     LiveRequest,
     LogRequest,
+    LookupRequest,
     SaveLogRequest,
 )
-from pytorchjob_operator.runtime.probes import last_lines, live_figures, log_ends, saved_logs
+from pytorchjob_operator.runtime.probes import last_lines, live_figures, log_ends, lookups, saved_logs
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ PROBES: dict[type[AnyRequest], Probe] = {
     LastLinesRequest: Probe(last_lines.answer, last_lines.unread),
     SaveLogRequest: Probe(saved_logs.save_log, lambda request: False),
     LiveRequest: Probe(live_figures.Poller().poll, live_figures.unanswered, is_cancellable=True),
+    LookupRequest: Probe(lookups.look_up, lookups.not_read, is_cancellable=True),
 }
 
 

@@ -5,17 +5,19 @@ import logging
 from contextlib import suppress
 from typing import Any
 
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, Gauge
 
 from pytorchjob_operator.api.settings import Settings
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.events import Recorder
 from pytorchjob_operator.kube.informer import Informer
+from pytorchjob_operator.kube.resources import PODS, SERVICES
 from pytorchjob_operator.kube.workqueue import WorkQueue
-from pytorchjob_operator.runtime.metrics.process import ProcessMetrics
+from pytorchjob_operator.runtime.metrics.process import PREFIX, ProcessMetrics
 from pytorchjob_operator.runtime.reconcile.head_start import HeadStart
 from pytorchjob_operator.runtime.reconcile.reconciler import Reconciler
 from pytorchjob_operator.runtime.reconcile.workers import run_workers
+from pytorchjob_operator.runtime.watch.stored_job import JOBS
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,14 @@ class Controller:
         self._job_metrics = CollectorRegistry()
         self._reconciler = Reconciler(settings, client, self._queue, self._recorder, self._job_metrics)
         self._head_start = HeadStart(settings, client, self._reconciler)
+        failing = Gauge(
+            "watches_failing",
+            "Watches of jobs, pods or Services that fail.",
+            namespace=PREFIX,
+            registry=self._job_metrics,
+        )
+        essential = [i for i in self._reconciler.informers if i.resource in (JOBS, PODS, SERVICES)]
+        failing.set_function(lambda: sum(bool(informer.error) for informer in essential))
 
     def why_not_live(self) -> str | None:
         for informer in self._reconciler.informers:
@@ -38,10 +48,7 @@ class Controller:
         return None
 
     def why_not_ready(self) -> str | None:
-        for informer in (*self._head_start.informers, *self._reconciler.informers):
-            if not informer.synced:
-                return f"{informer.resource.plural} are not listed yet: {informer.error or 'still reading'}"
-        return None
+        return self._reconciler.why_not_ready()
 
     async def run(self, stopping: asyncio.Event) -> None:
         """Works until told to stop, or cancelled. Either way, nothing is written once this has ended."""
@@ -59,7 +66,7 @@ class Controller:
                 for task in background:
                     task.cancel()
         finally:
-            self._reconciler.cancel_probes()
+            self._reconciler.close()
             self._queue.close()
             self._metrics.leader.set(0)
             self._metrics.registry.unregister(self._job_metrics)

@@ -35,11 +35,14 @@ class LeaderLoop:
         self._metrics = metrics
         self._lease = lease
         self._controller: Controller | None = None
+        metrics.ready.set_function(lambda: self.why_not_ready() is None)
 
     def why_not_live(self) -> str | None:
         return self._controller.why_not_live() if self._controller else None
 
     def why_not_ready(self) -> str | None:
+        if self._client.is_unauthorized:
+            return "the API server refuses the operator's credentials"
         if self._controller:
             return self._controller.why_not_ready()
         return None if self._lease and self._lease.reached else "the lease cannot be reached yet: see the log"

@@ -7,7 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from pytorchjob_operator.api.names import JOB_LABEL, OPERATOR_LABEL, Json, owning_job
+from pytorchjob_operator.api.names import (
+    ATTEMPT_LABEL,
+    INDEX_LABEL,
+    JOB_LABEL,
+    OPERATOR_LABEL,
+    ROLE_LABEL,
+    Json,
+    owning_job,
+)
 from pytorchjob_operator.api.text import one_line, some_of
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.errors import ApiError
@@ -43,13 +51,16 @@ class Applier:
     change_doubt: Refusal | None = None
     # The agent's ConfigMap, if it is known to exist.
     config_map: str = ""
+    # The first object that has been made, and whether any pod has.
+    first_made: str = ""
+    has_made_pods: bool = False
 
     @property
     def _namespace(self) -> str:
         return self.key.partition("/")[0]
 
     async def apply(self, plan: Plan) -> None:
-        width = self.client.max_concurrent_writes
+        width = 1 if self.client.slots.congested else self.client.max_concurrent_writes
         await self._in_parallel(plan.deletes, self._delete, width)
         await self._in_parallel(plan.patches, self._patch, width)
         is_whole = True
@@ -67,7 +78,10 @@ class Applier:
     async def _in_parallel(
         self, items: Sequence[T], write: Callable[[T], Awaitable[bool]], width: int
     ) -> bool:
-        """Starts `width` writers, adds one for each success, and begins nothing new after a failure."""
+        """Starts `width` writers, adds one for each success, and begins nothing new after a failure.
+
+        None is added while another waits for a slot, since each holds an object in memory.
+        """
         remaining, writers, failed = iter(items), 0, False
         most = min(len(items), self.client.max_concurrent_writes)
 
@@ -81,7 +95,7 @@ class Applier:
 
         def add_writer(group: asyncio.TaskGroup) -> None:
             nonlocal writers
-            if writers < most:
+            if writers < most and not self.client.slots.is_waiting(self.key):
                 writers += 1
                 group.create_task(work(group))
 
@@ -117,6 +131,7 @@ class Applier:
             self._namespace,
             delete.name,
             uid=delete.uid,
+            resource_version=delete.resource_version,
             grace_seconds=delete.grace_seconds,
             propagation="Background",
             lane=self.key,
@@ -133,7 +148,9 @@ class Applier:
         key = f"{self._namespace}/{patch.name}"
         informer = self.watches.showing(patch.kind, key if patch.kind is Kind.POD else None)
         body = patch.body | {"metadata": patch.body.get("metadata", {}) | {"uid": patch.uid}}
-        request = self.client.patch(informer.resource, self._namespace, patch.name, body, lane=self.key)
+        request = self.client.patch(
+            informer.resource, self._namespace, patch.name, body, subresource=patch.subresource, lane=self.key
+        )
         try:
             await self.expectations.track(self.key, informer, key, request)
         except ApiError as error:
@@ -150,6 +167,8 @@ class Applier:
         if kind is Kind.CONFIG_MAP:
             return await self._ensure_config_map(body)
         informer = self.watches.showing(kind)
+        if kind is Kind.AUTOSCALER and not informer.synced:
+            return True
         try:
             await self.expectations.track(
                 self.key, informer, f"{self._namespace}/{name}", self._create_or_find(body)
@@ -157,6 +176,7 @@ class Applier:
         except ApiError as error:
             return self._failed("Create", kind, name, error)
         self._done["Create", kind].append(name)
+        self.has_made_pods |= kind is Kind.POD
         return True
 
     async def _ensure_config_map(self, body: Json) -> bool:
@@ -178,7 +198,7 @@ class Applier:
         """After a lost reply or a clash of names, looks whether the object is there and is ours."""
         resource = self.watches.showing(Kind(body["kind"])).resource
         try:
-            return await self.client.create(resource, self._namespace, body, lane=self.key)
+            made = await self.client.create(resource, self._namespace, body, lane=self.key)
         except ApiError as error:
             if error.reason != "AlreadyExists" and not error.outcome_unknown:
                 raise
@@ -204,3 +224,18 @@ class Applier:
             return await self.client.patch(
                 resource, self._namespace, wanted["name"], {"metadata": adoption}, lane=self.key
             )
+        self.first_made = self.first_made or f"{body['kind']}/{body['metadata']['name']}"
+        _require_labels(body, made)
+        return made
+
+
+def _require_labels(wanted: Json, made: Json) -> None:
+    """Without these, the object would be taken for another attempt's, or not be seen at all."""
+    asked, kept = wanted["metadata"]["labels"], {ATTEMPT_LABEL: "0"} | (made["metadata"].get("labels") or {})
+    for label in (OPERATOR_LABEL, ROLE_LABEL, INDEX_LABEL, ATTEMPT_LABEL):
+        if label in asked and kept.get(label) != asked[label]:
+            message = (
+                f"an admission webhook has removed or changed its label {label}, by which the operator knows"
+                " it"
+            )
+            raise ApiError(403, "Forbidden", message)

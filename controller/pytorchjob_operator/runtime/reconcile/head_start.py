@@ -9,7 +9,7 @@ import logging
 from collections.abc import Iterator
 
 from pytorchjob_operator.api.job import Job
-from pytorchjob_operator.api.names import Role, pod_name
+from pytorchjob_operator.api.names import QUEUE_LABEL, Role, pod_name
 from pytorchjob_operator.api.parse import parse_job
 from pytorchjob_operator.api.settings import Settings
 from pytorchjob_operator.kube.client import Client
@@ -41,14 +41,14 @@ class HeadStart:
 
     async def run(self) -> None:
         for informer in self.informers:
-            await informer.wait_synced()
+            await informer.wait_tried()
         async with asyncio.TaskGroup() as passes:
             self._begin_new_jobs(passes)
             if self._passes:
                 await asyncio.wait(self._passes.values(), timeout=LONGEST_LEAD_SECONDS)
             self.others_turn.set()
             await asyncio.sleep(LOOK_EVERY_SECONDS)
-            while not all(informer.synced for informer in self._reconciler.informers):
+            while not all(informer.was_tried for informer in self._reconciler.informers):
                 self._begin_new_jobs(passes)
                 await asyncio.sleep(LOOK_EVERY_SECONDS)
 
@@ -71,12 +71,12 @@ class HeadStart:
     async def _first_pass(self, key: str, cached: StoredJob) -> None:
         try:
             job = parse_job(cached.decode(), self._settings.job_defaults)
-            # Which host ports are free depends on other jobs' pods.
-            if job.host_network or await self._has_pods(job):
+            # Which host ports are free depends on other jobs' pods, and a queued job on the Workloads.
+            if job.host_network or QUEUE_LABEL in job.labels or await self._has_pods(job):
                 return
             # The lookups took time, and the job that was checked must be the one that is acted on.
             if any(informer.get(key) is cached for informer in self.informers):
-                await self._reconciler.reconcile(key)
+                await self._reconciler.reconcile(key, is_head_start=True)
         except Exception as error:
             # The job is in the queue too, and its worker will report whatever is wrong.
             log.debug("No head start: %s", error, extra={"job": key})

@@ -4,28 +4,34 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from prometheus_client import CollectorRegistry
 
-from pytorchjob_operator.api.names import API_VERSION, KIND, Json
-from pytorchjob_operator.api.parse import parse_job
+from pytorchjob_operator.api.conditions import Conditions, State
+from pytorchjob_operator.api.names import API_VERSION, KIND, QUEUE_LABEL, Json
+from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.api.settings import Settings
+from pytorchjob_operator.api.status import Diagnosis
 from pytorchjob_operator.kube.client import Client
+from pytorchjob_operator.kube.clock import backoff
 from pytorchjob_operator.kube.errors import ApiError
 from pytorchjob_operator.kube.events import ObjectReference, Recorder
 from pytorchjob_operator.kube.expectations import Expectations
 from pytorchjob_operator.kube.informer import Informer
 from pytorchjob_operator.kube.workqueue import WorkQueue
-from pytorchjob_operator.policy.decide import decide
 from pytorchjob_operator.policy.plan import Event, Plan
+from pytorchjob_operator.render.wiring import chosen_port
 from pytorchjob_operator.runtime.metrics.jobs import JobMetrics
 from pytorchjob_operator.runtime.probes.job_probes import JobProbes
 from pytorchjob_operator.runtime.reconcile.applier import Applier
-from pytorchjob_operator.runtime.reconcile.retries import Retries
+from pytorchjob_operator.runtime.reconcile.decider import Decider
+from pytorchjob_operator.runtime.reconcile.retries import Repeats, Retries
+from pytorchjob_operator.runtime.reconcile.status_writer import StatusWriter
 from pytorchjob_operator.runtime.watch.observer import Observer
-from pytorchjob_operator.runtime.watch.stored_job import JOBS
+from pytorchjob_operator.runtime.watch.stored_job import JOBS, StoredJob, host_port, read_job
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +40,13 @@ TALLY_INTERVAL_SECONDS = 1.0
 CONGESTED_TALLY_INTERVAL_SECONDS = 30.0
 # A job may take this share of the event loop for deciding. Changes that come meanwhile merge into one pass.
 DECIDING_SHARE = 0.1
+OTHER_LISTS_SECONDS = 3
+BUGS_BEFORE_REPORTING = 3
+BUG = (
+    "The operator fails on this job with a {}, which is a bug in the operator. The job's pods are left as"
+    " they are."
+    " Report it, with the traceback from the operator's log."
+)
 WRONG_CRD = (
     "The installed PyTorchJob CRD would drop the operator's record of this job, so its pods are left alone."
     " Install the chart's CRD."
@@ -54,6 +67,9 @@ class JobMemory:
     omitted: object = None
     # The agent's ConfigMap, while the job's pods are being made. It may have been deleted by the next time.
     config_map: str = ""
+    repeats: Repeats = field(default_factory=Repeats)
+    # Passes in a row that have raised.
+    bugs: int = 0
 
 
 class Reconciler:
@@ -71,24 +87,50 @@ class Reconciler:
         self._recorder = recorder
         self._observer = Observer(settings, client, queue, JobMetrics(registry))
         self._expectations = Expectations()
+        self._decider = Decider(settings)
+        self._statuses = StatusWriter(client)
         self._memories: dict[str, JobMemory] = {}
         self.informers: list[Informer[Any]] = self._observer.informers
 
     async def wait_synced(self) -> None:
-        await asyncio.gather(*(informer.wait_synced() for informer in self.informers))
+        """Until work can begin.
 
-    def cancel_probes(self) -> None:
+        A list that fails, or one that jobs can do without, is not waited for long.
+        """
+        for watches in self._observer.all_watches:
+            for informer in watches.essential:
+                await informer.wait_tried()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(OTHER_LISTS_SECONDS):
+                for informer in self.informers:
+                    await informer.wait_tried()
+        for informer in self.informers:
+            informer.stop_waiting()
+
+    def why_not_ready(self) -> str | None:
+        """One namespace that cannot be watched, as after its deletion, leaves the others served."""
+        if self._statuses.refused_keys:
+            return "the installed PyTorchJob CRD is not the chart's"
+        if any(watches.is_synced for watches in self._observer.all_watches) and all(
+            i.was_tried for i in self.informers
+        ):
+            return None
+        informer = next(informer for informer in self.informers if not informer.synced)
+        return f"{informer.resource.plural} are not listed yet: {informer.error or 'still reading'}"
+
+    def close(self) -> None:
+        self._decider.close()
         for memory in self._memories.values():
             memory.probes.cancel()
 
-    async def reconcile(self, key: str) -> float | None:
+    async def reconcile(self, key: str, *, is_head_start: bool = False) -> float | None:
         """Returns the seconds after which the job should be looked at again, even if nothing changes."""
         cached = self._observer.job(key)
         if cached is None:
             self._forget(key)
             self._expectations.forget(key)
             return None
-        if self._expectations.pending(key):
+        if self._expectations.pending(key) or not (is_head_start or self._observer.watches(key).is_synced):
             return 1.0
         memory = self._memories.get(key)
         if memory is None or memory.job_uid != cached.uid:
@@ -96,32 +138,82 @@ class Reconciler:
             memory = self._memories[key] = JobMemory(
                 cached.uid, JobProbes(self._client, key, self._queue.add)
             )
-        began = time.monotonic()
-        if began < memory.next_pass_at:
-            return memory.next_pass_at - began
+        if (early_by := memory.next_pass_at - time.monotonic()) > 0:
+            return early_by
+        try:
+            waits = await self._run_pass(key, cached, memory)
+        except ApiError:
+            raise
+        except Exception as error:
+            await self._note_bug(key, cached, memory, error)
+            raise
+        memory.bugs = 0
+        if cached.is_finished and memory.probes.is_idle:
+            self._forget(key)
+        return max(0.0, min(waits)) if waits else None
 
+    async def _run_pass(self, key: str, cached: StoredJob, memory: JobMemory) -> list[float]:
         stored = cached.decode()
         status = stored.get("status") or {}
-        job = parse_job(stored, self._settings.job_defaults)
-        self._retry_at_once_if_changed(key, memory, job.generation, status)
+        await self._look_for_kueue(key, stored)
+        self._retry_at_once_if_changed(key, memory, stored["metadata"].get("generation") or 0, status)
         observed = self._observer.observe(key, cached, status)
         observed.refusal, observed.change_refusal = (
             memory.create_retries.refusal,
             memory.change_retries.refusal,
         )
-        observed.answers = memory.probes.answers
-        plan = decide(job, status, observed, self._settings, time.time())
-        cost = time.monotonic() - began
-        memory.next_pass_at = began + cost / DECIDING_SHARE if cost > 0.002 else 0
-
+        observed.answers = {**memory.probes.answers}
+        decision = await self._decider.decide(cached, stored, observed)
+        plan, cost = decision.plan, decision.cpu_seconds
+        memory.next_pass_at = time.monotonic() + cost / DECIDING_SHARE - cost if cost > 0.002 else 0
+        if cached.whole_digest and not cached.is_finished and (plan.creates or _ends_the_wait(plan)):
+            whole = await self._read_whole(key, stored)
+            return await self._run_pass(key, whole, memory) if whole else [1.0]
+        port = host_port(plan.status or {})
+        if (
+            port
+            and port not in (cached.host_port, chosen_port(decision.job))
+            and port in observed.host_ports_in_use
+        ):
+            # Another job took it while this one was being decided.
+            return [0]
         waits = await self._carry_out(key, stored, plan, memory)
-        if plan.look_again_at is not None:
-            waits.append(plan.look_again_at - time.time())
-        if cached.is_finished and memory.probes.is_idle:
-            self._forget(key)
-        return max(0.0, min(waits)) if waits else None
+        return waits if plan.look_again_at is None else [*waits, plan.look_again_at - time.time()]
+
+    async def _look_for_kueue(self, key: str, stored: Json) -> None:
+        """It may have been installed since the last try, and a new job must not slip past its queue."""
+        informer = self._observer.watches(key).workloads
+        is_new = QUEUE_LABEL in (stored["metadata"].get("labels") or ()) and not stored.get("status")
+        if is_new and informer and informer.synced and not informer.available:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(informer.try_again(), OTHER_LISTS_SECONDS)
+
+    async def _read_whole(self, key: str, stored: Json) -> StoredJob | None:
+        """None if it has changed since. It is listed, since the operator has no right to get a job."""
+        namespace, _, name = key.partition("/")
+        for found in await self._client.list(JOBS, namespace, field_selector=f"metadata.name={name}"):
+            if found["metadata"]["resourceVersion"] == stored["metadata"]["resourceVersion"]:
+                return read_job(found, whole=True)
+        return None
+
+    async def _note_bug(self, key: str, cached: StoredJob, memory: JobMemory, error: Exception) -> None:
+        """Backs off, however often the job is woken. The next pass that succeeds replaces the diagnosis."""
+        memory.bugs += 1
+        memory.next_pass_at = time.monotonic() + backoff(memory.bugs, 0.05, 30)
+        if (
+            memory.bugs >= BUGS_BEFORE_REPORTING
+            and not cached.is_finished
+            and cached.reason != Reason.OPERATOR_ERROR
+        ):
+            stored, message = cached.decode(), BUG.format(type(error).__name__)
+            status = (stored.get("status") or {}) | {
+                "diagnosis": Diagnosis(Reason.OPERATOR_ERROR, message).to_json()
+            }
+            if await self._write_status(key, stored, status):
+                self._record(stored, [Event("Warning", Reason.OPERATOR_ERROR, message)])
 
     def _forget(self, key: str) -> None:
+        self._statuses.refused_keys.discard(key)
         if memory := self._memories.pop(key, None):
             memory.probes.cancel()
 
@@ -156,8 +248,13 @@ class Reconciler:
         if not plan.deletes and not plan.patches:
             memory.change_retries = Retries()
         if not plan.creates:
-            memory.create_retries, memory.config_map = Retries(memory.create_retries.generation), ""
-        elif (early_by := memory.create_retries.not_before - time.monotonic()) > 0:
+            memory.config_map = ""
+            # A pod that was made and refused all the same must first go, before it is wanted again.
+            if not (plan.deletes or memory.repeats.is_pacing(time.monotonic())):
+                memory.create_retries = Retries(memory.create_retries.generation)
+        elif (
+            early_by := max(memory.create_retries.not_before, memory.repeats.not_before) - time.monotonic()
+        ) > 0:
             waits.append(early_by)
             plan.creates = []
         if plan.deletes or plan.patches or plan.creates:
@@ -167,12 +264,7 @@ class Reconciler:
     async def _write_status(self, key: str, stored: Json, status: Json) -> bool:
         """False if the job has changed meanwhile, so that the plan was made from an old view."""
         self._observer.claim_port(key, status)
-        metadata = {
-            name: stored["metadata"][name] for name in ("name", "namespace", "uid", "resourceVersion")
-        }
-        # The status subresource ignores the spec, so it is not sent.
-        body = {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "status": status}
-        request = self._client.replace_status(JOBS, body, lane=key)
+        request = self._statuses.write(key, stored, status)
         try:
             await self._expectations.track(key, self._observer.watches(key).jobs, key, request)
         except ApiError as error:
@@ -191,7 +283,14 @@ class Reconciler:
         self._record(stored, applier.events)
         memory.change_retries.note(applier.change_refusal, applier.change_doubt, time.monotonic())
         if plan.creates:
-            memory.create_retries.note(applier.refusal, applier.doubt, time.monotonic())
+            memory.create_retries.note(
+                applier.refusal,
+                applier.doubt,
+                time.monotonic(),
+                has_progress=applier.has_made_pods and not applier.doubt,
+            )
+            if applier.first_made:
+                memory.repeats.note(applier.first_made, time.monotonic())
             if memory.create_retries.refusal:
                 return 0
         if applier.error:
@@ -210,3 +309,7 @@ class Reconciler:
                 extra={"job": f"{subject.namespace}/{subject.name}", "reason": event.reason},
             )
             self._recorder.record(subject, event.severity, event.reason, event.message)
+
+
+def _ends_the_wait(plan: Plan) -> bool:
+    return plan.status is not None and Conditions(plan.status["conditions"]).state is not State.SUSPENDED

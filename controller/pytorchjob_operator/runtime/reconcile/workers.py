@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable
 
 from pytorchjob_operator.kube.errors import ApiError
@@ -10,7 +11,8 @@ from pytorchjob_operator.runtime.metrics.process import ProcessMetrics
 
 log = logging.getLogger(__name__)
 
-# A worker is only a task. There are many more than write slots, so that large jobs cannot take them all.
+# For each namespace, so that one whose writes hang holds up no other. A worker is only a task. There are many
+# more than write slots, so that large jobs cannot take them all.
 WORKERS = 128
 # Deadlines are times of day, but timers are not; this also bounds how long a deleted job's timer lives.
 LONGEST_WAIT_SECONDS = 3600
@@ -19,14 +21,20 @@ Reconcile = Callable[[str], Awaitable[float | None]]
 
 
 async def run_workers(queue: WorkQueue, reconcile: Reconcile, metrics: ProcessMetrics) -> None:
-    async def work() -> None:
-        while True:
-            key = await queue.get()
+    busy: Counter[str] = Counter()
+    backlogs: dict[str, deque[str]] = defaultdict(deque)
+
+    async def work(namespace: str) -> None:
+        while backlog := backlogs.get(namespace):
+            key = backlog.popleft()
             with metrics.reconcile_seconds.time():
                 succeeded = await one_pass(key)
             queue.done(key, failed=not succeeded)
-            # A pass that writes nothing never yields, and a long run of those would starve the lease.
-            await asyncio.sleep(0)
+            if backlog:
+                await asyncio.sleep(0)
+        busy[namespace] -= 1
+        if not busy[namespace]:
+            del busy[namespace], backlogs[namespace]
 
     async def one_pass(key: str) -> bool:
         try:
@@ -39,8 +47,15 @@ async def run_workers(queue: WorkQueue, reconcile: Reconcile, metrics: ProcessMe
         return True
 
     async with asyncio.TaskGroup() as workers:
-        for _ in range(WORKERS):
-            workers.create_task(work())
+        while True:
+            key = await queue.get()
+            namespace = key.rpartition("/")[0]
+            backlogs[namespace].append(key)
+            if busy[namespace] < WORKERS:
+                busy[namespace] += 1
+                workers.create_task(work(namespace))
+            # A pass that writes nothing never yields, and a long run of those would starve the lease.
+            await asyncio.sleep(0)
 
 
 def _report(key: str, error: Exception, metrics: ProcessMetrics) -> None:

@@ -1,6 +1,7 @@
-"""Which nodes are down. The right to read them is optional."""
+"""Which nodes are down or unhealthy. The right to read them is optional."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 
 from cachetools import TTLCache
 
@@ -8,6 +9,7 @@ from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.informer import Informer
 from pytorchjob_operator.kube.resources import NODES
 from pytorchjob_operator.policy.observed import Node, read_node
+from pytorchjob_operator.policy.pod import Note
 
 # By then Kubernetes' pod garbage collector has dealt with the pods of a deleted node.
 REMEMBER_DELETED_SECONDS = 600
@@ -16,13 +18,27 @@ REMEMBER_DELETED_SECONDS = 600
 class NodeWatch:
     """`on_change` gets the name of a node that went down or came back, or None if all may be affected."""
 
-    def __init__(self, client: Client, on_change: Callable[[str | None], None]) -> None:
-        self.informer = Informer(client, NODES, transform=read_node, on_change=self._changed, optional=True)
+    def __init__(
+        self,
+        client: Client,
+        on_change: Callable[[str | None], None],
+        unhealthy_conditions: Collection[str] = (),
+    ) -> None:
+        transform = partial(read_node, unhealthy_conditions=unhealthy_conditions)
+        self.informer = Informer(
+            client,
+            NODES,
+            transform=transform,
+            on_change=self._changed,
+            optional=True,
+            on_availability=partial(on_change, None),
+        )
         self._on_change = on_change
         self._down: dict[str, Node] = {}
         # Only a deletion that was seen counts: a node missing from the cache may just be new.
         self._deleted: TTLCache[str, Node] = TTLCache(10_000, REMEMBER_DELETED_SECONDS)
-        self._was_mostly_unreachable = False
+        self._faults: dict[str, Note] = {}
+        self._majorities = (False, False)
 
     @property
     def down(self) -> dict[str, Node]:
@@ -33,6 +49,10 @@ class NodeWatch:
         unreachable = sum(node.unreachable_since is not None for node in self._down.values())
         return 2 * unreachable > len(self.informer.values())
 
+    @property
+    def unhealthy(self) -> dict[str, Note]:
+        return {} if 2 * len(self._faults) > len(self.informer.values()) else self._faults
+
     def _changed(self, name: str, old: Node | None, new: Node | None, initial: bool) -> None:
         if old == new:
             return
@@ -41,7 +61,13 @@ class NodeWatch:
             self._deleted[name] = Node(given_up_as="deleted")
         elif new and new.is_down:
             self._down[name] = new
-        flipped = self.mostly_unreachable != self._was_mostly_unreachable
-        self._was_mostly_unreachable ^= flipped
-        if not initial and (flipped or was_down or new is None or new.is_down):
+        self._faults.pop(name, None)
+        if new and new.fault:
+            self._faults[name] = new.fault
+        before, self._majorities = (
+            self._majorities,
+            (self.mostly_unreachable, self.unhealthy is not self._faults),
+        )
+        flipped = before != self._majorities
+        if not initial and (flipped or was_down or new is None or new.is_down or new.fault):
             self._on_change(None if flipped else name)

@@ -21,16 +21,12 @@ from pytorchjob_operator.runtime.watch.watches import Watches
 
 @dataclass(frozen=True, slots=True)
 class _PortsOfOthers:
-    """Worked out only if asked, since few jobs use the host's network."""
-
     observer: "Observer"
     asker: str
 
     def __contains__(self, port: object) -> bool:
-        return any(held == port and self.observer.is_live(key) for key, held in self._claims())
-
-    def _claims(self) -> list[tuple[str, int]]:
-        return [(key, port) for key, port in self.observer.host_ports.items() if key != self.asker]
+        holders = [*self.observer.port_holders.get(port, ())]
+        return any(key != self.asker and self.observer.is_live(key) for key in holders)
 
 
 class Observer:
@@ -39,7 +35,8 @@ class Observer:
         self._metrics = metrics
         self._children = ChildIndex()
         self._keys_by_uid: dict[str, str] = {}
-        self.host_ports: dict[str, int] = {}
+        self._host_ports: dict[str, int] = {}
+        self.port_holders: dict[object, set[str]] = {}
         self._saves_logs = settings.read_logs
         self._warnings = PodWarnings(self._wake_if_known)
         self._probe_kills = ProbeKills(self._wake_if_known)
@@ -56,7 +53,11 @@ class Observer:
             )
             for namespace in namespaces
         }
-        self._nodes = None if settings.watch_namespaces else NodeWatch(client, self._node_changed)
+        self._nodes = (
+            None
+            if settings.watch_namespaces
+            else NodeWatch(client, self._node_changed, settings.unhealthy_node_conditions)
+        )
         self.informers: list[Informer[Any]] = [
             *(informer for watches in self._watches.values() for informer in watches.informers),
             *(self._warnings.informer(client, namespace) for namespace in namespaces),
@@ -66,6 +67,10 @@ class Observer:
 
     def watches(self, key: str) -> Watches:
         return self._watches.get(None) or self._watches[key.partition("/")[0]]
+
+    @property
+    def all_watches(self) -> list[Watches]:
+        return list(self._watches.values())
 
     def job(self, key: str) -> StoredJob | None:
         return self.watches(key).jobs.get(key)
@@ -77,25 +82,36 @@ class Observer:
         return not job.is_finished or any(pod.is_live for pod in self._children.of(job.uid).pods.values())
 
     def observe(self, key: str, job: StoredJob, status: Json) -> Observed:
-        owned, nodes = self._children.for_pass(job.uid, status), self._nodes
+        """What a pass goes through is copied, since a long one runs in a thread."""
+        owned, nodes, watches = self._children.for_pass(job.uid, status), self._nodes, self.watches(key)
         return Observed(
-            pods=owned.pods.values(),
-            departed=owned.departed.values(),
-            children=owned.children,
+            pods=[*owned.pods.values()],
+            departed=[*owned.departed.values()],
+            children={**owned.children},
             pod_warnings=self._warnings.by_pod_uid,
             nodes_readable=nodes is not None and nodes.informer.available,
-            down_nodes=nodes.down if nodes else {},
+            down_nodes={**nodes.down} if nodes else {},
             most_nodes_unreachable=nodes is not None and nodes.mostly_unreachable,
-            gang_error=self.watches(key).gang_error,
+            gang_error=watches.gang_error,
             host_ports_in_use=_PortsOfOthers(self, key),
             probe_kills=self._probe_kills.by_pod_uid,
             saves_logs=self._saves_logs,
+            workloads_error=watches.workloads_error,
+            workloads_unknown=watches.workloads is not None and not watches.workloads.synced,
+            unhealthy_nodes={**nodes.unhealthy} if nodes else {},
         )
 
     def claim_port(self, key: str, status: Json) -> None:
         """Before the status is written, so that two jobs in work at once cannot choose the same one."""
         if port := host_port(status):
-            self.host_ports[key] = port
+            self._note_port(key, port)
+
+    def _note_port(self, key: str, port: int | None) -> None:
+        if held := self._host_ports.pop(key, None):
+            self.port_holders[held].discard(key)
+        if port:
+            self._host_ports[key] = port
+            self.port_holders.setdefault(port, set()).add(key)
 
     def _job_changed(self, key: str, old: StoredJob | None, new: StoredJob | None, initial: bool) -> None:
         self._metrics.note(old, new, initial=initial)
@@ -104,10 +120,8 @@ class Observer:
             del self._keys_by_uid[old.uid]
         if new:
             self._keys_by_uid[new.uid] = key
-        if new and new.host_port:
-            self.host_ports[key] = new.host_port
-        elif new is None or (old and old.host_port):
-            self.host_ports.pop(key, None)
+        if new is None or new.host_port or (old and old.host_port):
+            self._note_port(key, new.host_port if new else None)
         self._queue.add(key, low_priority=initial and new is not None and new.state is not None)
 
     def _pod_changed(self, key: str, old: Pod | None, new: Pod | None, initial: bool) -> None:

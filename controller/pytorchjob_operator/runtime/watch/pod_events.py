@@ -21,6 +21,7 @@ _REASONS = (
     "FailedMapVolume",
     "FailedCreatePodSandBox",
     "NetworkNotReady",
+    "FailedPrepareDynamicResources",
 )
 # A field selector has no "or", so it leaves out the commonest other reasons instead.
 _SELECTOR = "involvedObject.kind=Pod,type=Warning," + ",".join(

@@ -1,16 +1,24 @@
-"""A job as the cache holds it: its JSON as bytes, which is a fifth of the size of the parsed form."""
+"""A job as the cache holds it: its JSON as bytes, which is a fifth of the size of the parsed form.
 
-from dataclasses import dataclass
+A large job that has ended, or is suspended, is held without its scripts and variables.
+"""
+
+from dataclasses import dataclass, replace
 
 import orjson
 
 from pytorchjob_operator.api.conditions import Conditions, State
-from pytorchjob_operator.api.names import API_VERSION, PLURAL, Json
+from pytorchjob_operator.api.job import Job
+from pytorchjob_operator.api.names import API_VERSION, KUEUE_PREFIX, PLURAL, PREFIX, Json
+from pytorchjob_operator.api.options import Options
+from pytorchjob_operator.api.parse import parse_job
 from pytorchjob_operator.api.progress import Activity
 from pytorchjob_operator.api.times import parse_time
 from pytorchjob_operator.kube.resources import Resource
 
 JOBS = Resource(API_VERSION, PLURAL)
+LARGEST_IDLE_BYTES = 8192
+_IDLE = (State.SUCCEEDED, State.FAILED, State.SUSPENDED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +38,16 @@ class StoredJob:
     # As in `status.goodput.seconds`, in the order of Activity.
     seconds: tuple[int, ...] = ()
     lacks_live_figures: bool = False
+    # Set where parts of the spec are left out: `Job.digest` of the whole.
+    whole_digest: str = ""
 
     @property
     def is_finished(self) -> bool:
         return self.state in (State.SUCCEEDED, State.FAILED)
+
+    def parse(self, stored: Json, defaults: Options) -> Job:
+        job = parse_job(stored, defaults)
+        return replace(job, digest=self.whole_digest) if self.whole_digest else job
 
     def decode(self) -> Json:
         stored: Json = orjson.loads(self.encoded)
@@ -45,7 +59,7 @@ def host_port(status: Json) -> int | None:
     return attempt.get("port") if attempt.get("hostNetwork") else None
 
 
-def read_job(stored: Json) -> StoredJob:
+def read_job(stored: Json, *, whole: bool = False) -> StoredJob:
     metadata, status = stored["metadata"], stored.get("status") or {}
     metadata.pop("managedFields", None)
     (metadata.get("annotations") or {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
@@ -53,12 +67,17 @@ def read_job(stored: Json) -> StoredJob:
     started_at, failed_at = parse_time(status.get("startTime")), parse_time(last_failure.get("time"))
     seconds = (status.get("goodput") or {}).get("seconds")
     is_recovering = failed_at is not None and failed_at >= (started_at or 0)
+    state, encoded, digest = Conditions(status.get("conditions") or []).state, orjson.dumps(stored), ""
+    if len(encoded) > LARGEST_IDLE_BYTES and state in _IDLE and not whole:
+        digest = _leave_out_scripts(stored)
+        encoded = orjson.dumps(stored)
     return StoredJob(
         uid=metadata["uid"],
         namespace=metadata["namespace"],
         # orjson's result keeps its spare capacity; the copy does not.
-        encoded=bytes(memoryview(orjson.dumps(stored))),
-        state=Conditions(status.get("conditions") or []).state,
+        encoded=bytes(memoryview(encoded)),
+        state=state,
+        whole_digest=digest,
         reason=(status.get("diagnosis") or {}).get("reason", ""),
         restarts=status.get("restarts", 0),
         counted_restarts=status.get("countedRestarts", 0),
@@ -69,3 +88,22 @@ def read_job(stored: Json) -> StoredJob:
         seconds=tuple(seconds.get(activity, 0) for activity in Activity) if seconds else (),
         lacks_live_figures="liveError" in (status.get("attempt") or {}),
     )
+
+
+def _leave_out_scripts(stored: Json) -> str:
+    """Returns the digest from before. The parsed job's templates are those of `stored`, not copies."""
+    job = parse_job(stored, Options())
+    for replicas in job.replicas.values():
+        replicas.pod_spec.pop("volumes", None)
+        for container in (
+            *(replicas.pod_spec.get("initContainers") or ()),
+            *(replicas.pod_spec.get("containers") or ()),
+        ):
+            for key in ("command", "args", "env"):
+                container.pop(key, None)
+    for metadata in (stored["metadata"], *(replicas.metadata for replicas in job.replicas.values())):
+        annotations = (metadata.get("annotations") or {}).items()
+        metadata["annotations"] = {
+            key: value for key, value in annotations if key.startswith((PREFIX, KUEUE_PREFIX))
+        }
+    return job.digest

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pytorchjob_operator.api.names import CHILD_SELECTOR, OLD_CHILD_SELECTOR
+from pytorchjob_operator.api.names import CHILD_SELECTOR, KUEUE_API_VERSION, OLD_CHILD_SELECTOR
 from pytorchjob_operator.api.settings import Settings
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.informer import Informer
@@ -17,6 +17,7 @@ from pytorchjob_operator.render.admission import admission_for
 from pytorchjob_operator.runtime.watch.stored_job import JOBS, StoredJob, read_job
 
 AUTOSCALERS = Resource("autoscaling/v2", "horizontalpodautoscalers")
+WORKLOADS = Resource(KUEUE_API_VERSION, "workloads")
 
 
 class Watches:
@@ -31,13 +32,14 @@ class Watches:
         on_child: Callable[[str, Child | None, Child | None, bool], None],
         on_gang_availability: Callable[[], None],
     ) -> None:
+        excluded = ",".join(f"metadata.namespace!={name}" for name in settings.exclude_namespaces)
+        scope: dict[str, Any] = {"namespace": namespace, "field_selector": excluded or None}
+
         def children(kind: Kind, resource: Resource, **options: Any) -> Informer[Child]:
             transform = partial(read_child, kind)
-            return Informer(
-                client, resource, transform=transform, on_change=on_child, namespace=namespace, **options
-            )
+            return Informer(client, resource, transform=transform, on_change=on_child, **scope, **options)
 
-        self.jobs = Informer(client, JOBS, transform=read_job, on_change=on_job, namespace=namespace)
+        self.jobs = Informer(client, JOBS, transform=read_job, on_change=on_job, **scope)
         # By kind, and by whether the objects have only the old generation of labels.
         self._informers: dict[tuple[Kind, bool], Informer[Any]] = {(Kind.JOB, False): self.jobs}
         for old, selector in ((False, CHILD_SELECTOR), (True, OLD_CHILD_SELECTOR)):
@@ -46,10 +48,12 @@ class Watches:
                 PODS,
                 transform=read_pod,
                 on_change=on_pod,
-                namespace=namespace,
                 label_selector=selector,
+                **scope,
             )
             self._informers[Kind.SERVICE, old] = children(Kind.SERVICE, SERVICES, label_selector=selector)
+        # No job can be judged without these.
+        self.essential = list(self._informers.values())
         # Kubeflow's operator put no labels on these two kinds.
         self._informers[Kind.AUTOSCALER, False] = children(Kind.AUTOSCALER, AUTOSCALERS)
         self.admission: Informer[Child] | None = None
@@ -61,14 +65,33 @@ class Watches:
                 on_availability=on_gang_availability,
             )
 
+        self.workloads: Informer[Child] | None = None
+        if settings.kueue_workloads != "Never":
+            self.workloads = self._informers[Kind.WORKLOAD, False] = children(
+                Kind.WORKLOAD, WORKLOADS, optional=True, on_availability=on_gang_availability
+            )
+
     @property
     def informers(self) -> list[Informer[Any]]:
         return list(self._informers.values())
 
     @property
+    def is_synced(self) -> bool:
+        return all(informer.synced for informer in self.essential)
+
+    @property
     def gang_error(self) -> str:
         informer = self.admission
         return "" if informer is None or informer.available else informer.error or "not found"
+
+    @property
+    def workloads_error(self) -> str:
+        informer = self.workloads
+        if informer and informer.available:
+            return ""
+        if informer and not informer.synced:
+            return informer.error or "the list has not come yet"
+        return informer.error if informer and "forbidden" in informer.error else "Kueue is not installed"
 
     def showing(self, kind: Kind, key: str | None = None) -> Informer[Any]:
         """The informer that holds the object with this key; with no key, the one for what we create."""

@@ -1,0 +1,162 @@
+"""The Workload by which a job asks Kueue for quota, and what an admission then adds to its pods."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pytorchjob_operator.api.digest import digest
+from pytorchjob_operator.api.job import Job, Replicas
+from pytorchjob_operator.api.names import (
+    DIGEST_ANNOTATION,
+    INDEX_LABEL,
+    KUEUE_API_VERSION,
+    KUEUE_PREFIX,
+    QUEUE_LABEL,
+    Json,
+    Role,
+    job_labels,
+)
+from pytorchjob_operator.render.metadata import child_metadata
+
+REPLACES_ANNOTATION = KUEUE_PREFIX + "workload-slice-replacement-for"
+FIRST_SLICE_ANNOTATION = KUEUE_PREFIX + "workload-slice-name"
+ELASTIC_ANNOTATION = KUEUE_PREFIX + "elastic-job"
+ADMISSION_GATE = KUEUE_PREFIX + "admission"
+_MOST_SECONDS_LABEL = KUEUE_PREFIX + "max-exec-time-seconds"
+_TOPOLOGY_KEYS = {
+    "podset-required-topology": "required",
+    "podset-preferred-topology": "preferred",
+    "podset-unconstrained-topology": "unconstrained",
+    "podset-group-name": "podSetGroupName",
+    "podset-slice-required-topology": "podSetSliceRequiredTopology",
+    "podset-slice-size": "podSetSliceSize",
+}
+_PLACEMENT_FIELDS = (
+    "nodeSelector",
+    "affinity",
+    "tolerations",
+    "runtimeClassName",
+    "resources",
+    "resourceClaims",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class PriorityClass:
+    api_version: str
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """What Kueue's admission asks of the pods of one role."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    tolerations: tuple[Json, ...] = ()
+    # Kueue chooses each pod's node.
+    has_topology: bool = False
+
+    def add_to_pod(self, pod: Json) -> None:
+        metadata, spec = pod["metadata"], pod["spec"]
+        # With this label, Kueue would queue the pod again, by itself.
+        metadata["labels"].pop(QUEUE_LABEL, None)
+        metadata["labels"] |= self.labels
+        metadata["annotations"] |= self.annotations
+        if self.node_selector:
+            spec["nodeSelector"] = {**(spec.get("nodeSelector") or {}), **self.node_selector}
+        own = spec.get("tolerations") or []
+        if added := [toleration for toleration in self.tolerations if toleration not in own]:
+            spec["tolerations"] = [*own, *added]
+        if self.has_topology:
+            spec["schedulingGates"] = [
+                *(spec.get("schedulingGates") or ()),
+                {"name": KUEUE_PREFIX + "topology"},
+            ]
+            if not _topology_request(metadata).keys() & {"required", "preferred", "unconstrained"}:
+                metadata["annotations"][KUEUE_PREFIX + "podset-unconstrained-topology"] = "true"
+
+
+def priority_class_of(job: Job) -> PriorityClass | None:
+    """In the order in which Kueue's own integration looks."""
+    if name := job.labels.get(KUEUE_PREFIX + "priority-class"):
+        return PriorityClass(KUEUE_API_VERSION, "WorkloadPriorityClass", name)
+    of_pods = (replicas.pod_spec.get("priorityClassName") for _, replicas in sorted(job.replicas.items()))
+    name = job.scheduling.priority_class or next(filter(None, of_pods), None)
+    return PriorityClass("scheduling.k8s.io/v1", "PriorityClass", str(name)) if name else None
+
+
+def quota_digest(job: Job) -> str:
+    """Of all that an admission rests on. Another image, say, needs no new one."""
+
+    def needs(role: Role, replicas: Replicas) -> object:
+        spec, count = replicas.pod_spec, None if job.elastic and role is Role.WORKER else replicas.count
+        containers = (*(spec.get("initContainers") or ()), *(spec.get("containers") or ()))
+        resources = [(container.get("resources"), container.get("restartPolicy")) for container in containers]
+        return (
+            role,
+            count,
+            resources,
+            [spec.get(key) for key in _PLACEMENT_FIELDS],
+            _topology_request(replicas.metadata),
+        )
+
+    return digest([job.labels.get(QUEUE_LABEL), [needs(*entry) for entry in sorted(job.replicas.items())]])
+
+
+def _topology_request(metadata: Json) -> Json:
+    annotations = metadata.get("annotations") or {}
+    request = {
+        key: annotations[KUEUE_PREFIX + name]
+        for name, key in _TOPOLOGY_KEYS.items()
+        if KUEUE_PREFIX + name in annotations
+    }
+    if "unconstrained" in request:
+        request["unconstrained"] = str(request["unconstrained"]).lower() == "true"
+    if _is_count(size := str(request.get("podSetSliceSize"))):
+        request["podSetSliceSize"] = int(size)
+    return request
+
+
+def _is_count(text: str) -> bool:
+    return text.isascii() and text.isdecimal() and len(text) < 10
+
+
+def workload(
+    job: Job, pods: Mapping[Role, Json], priority: int | None, replaces: tuple[str, str] | None = None
+) -> Json:
+    """`pods` has one of each role, as rendered.
+
+    `replaces` names the slice that has the quota, and the first.
+    """
+    annotations = {DIGEST_ANNOTATION: quota_digest(job)} | (
+        {ELASTIC_ANNOTATION: "true"} if job.elastic else {}
+    )
+    if replaces:
+        annotations |= {
+            REPLACES_ANNOTATION: f"{job.namespace}/{replaces[0]}",
+            FIRST_SLICE_ANNOTATION: replaces[1],
+        }
+    spec: Json = {
+        "queueName": job.labels[QUEUE_LABEL],
+        "podSets": [_pod_set(role, job.replicas[role].count, pod) for role, pod in sorted(pods.items())],
+    }
+    if (source := priority_class_of(job)) and priority is not None:
+        group = source.api_version.partition("/")[0]
+        spec |= {
+            "priority": priority,
+            "priorityClassRef": {"group": group, "kind": source.kind, "name": source.name},
+        }
+    if _is_count(seconds := job.labels.get(_MOST_SECONDS_LABEL, "")):
+        spec["maximumExecutionTimeSeconds"] = int(seconds)
+    name = f"{job.name}-{digest([job.uid, annotations, job.shape.size, spec.get('priorityClassRef')])[:6]}"
+    labels = job_labels(job.name) | {KUEUE_PREFIX + "job-uid": job.uid}
+    metadata = child_metadata(job, name, labels) | {"annotations": annotations}
+    return {"apiVersion": KUEUE_API_VERSION, "kind": "Workload", "metadata": metadata, "spec": spec}
+
+
+def _pod_set(role: Role, count: int, pod: Json) -> Json:
+    spec = {key: value for key, value in pod["spec"].items() if key != "hostname"}
+    request = _topology_request(pod["metadata"]) | {"podIndexLabel": INDEX_LABEL}
+    return {"name": role.lower(), "count": count, "template": {"spec": spec}, "topologyRequest": request}
