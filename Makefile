@@ -7,7 +7,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
 
-.PHONY: simulate bench test-integration-oldest
+.PHONY: e2e-frameworks simulate bench test-integration-oldest
 .PHONY: help demo e2e bench-kind cluster-up cluster-down bundle generate test test-unit test-integration lint lock
 
 help: ## List the targets
@@ -23,7 +23,7 @@ $(VENV): requirements/dev.txt
 	@$(BIN)/pip install --quiet --no-deps --editable .
 	@touch $@
 
-demo: ## Start a kind cluster, install the chart and train a distributed job on it
+demo: $(VENV) ## Start a kind cluster, install the chart, and train a job through a crash
 	@hack/demo.sh
 
 cluster-up: ## Start the kind cluster and its registries
@@ -42,6 +42,9 @@ test-integration: $(VENV) ## Run the tests that need a real API server or Helm
 
 e2e: $(VENV) ## Run the chart and real PyTorch on kind; ARGS go to pytest
 	@hack/cluster/with-cluster.sh "torch debian-torch busybox no-shell" e2e/run.sh $(ARGS)
+
+e2e-frameworks: $(VENV) ## Run the Lightning, accelerate, Transformers and FSDP examples on kind, each through a kill
+	@hack/cluster/with-cluster.sh frameworks pytest -q e2e/frameworks/check_examples.py $(ARGS)
 
 bench-kind: $(VENV) ## Measure start, recovery and diagnosis times on kind
 	@hack/cluster/with-cluster.sh "torch busybox" python -m e2e.bench $(ARGS)

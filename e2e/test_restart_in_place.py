@@ -9,6 +9,8 @@ from e2e.support import manifests
 from e2e.support.causes import evict
 from e2e.support.cluster import wait_for
 from e2e.support.manifests import TORCH, pod, restricted, training_pod
+from e2e.support.release import Release
+from e2e.support.training import assert_recovered, wait_until_mid_run
 from pytorchjob_operator.policy.in_place import KUBELET_FIRST_SECONDS
 
 # Rank 1 raises each time that it finds /tmp/fail. A restart gives it a fresh /tmp.
@@ -43,6 +45,7 @@ def test_the_pods_stay_and_the_logs_of_each_crash_survive(namespace):
     assert "KeyError: 'lr'" in namespace.kubectl("logs", "job-worker-0", "--previous")
     wait_for(lambda: "KeyError: 'lr'" in namespace.plugin("logs", "job", "--previous", check=False))
 
+    assert namespace.plugin("exec", "job", "--rank", "1", "--", "sh", "-c", "echo $RANK") == "1\n"
     job.execute("master-0", "touch /tmp/fail")
     assert job.wait_until("Failed")["countedRestarts"] == 1
     assert re.search(r"attempt 1 finds.*KeyError: 'lr'", namespace.kubectl("logs", "job-master-0"), re.DOTALL)
@@ -99,7 +102,18 @@ def test_a_killed_agent_costs_one_restart_and_a_stopped_one_new_pods(namespace):
     assert "RestartInPlaceFailed" in [event["reason"] for event in job.events()]
 
 
-def test_an_error_deep_in_rank_3_under_torchrun_shows_without_reading_logs(namespace):
+@pytest.fixture(params=["logs are read", pytest.param("logs are not read", marks=pytest.mark.exclusive)])
+def _either_right(request, cluster):
+    if request.param == "logs are read":
+        yield
+        return
+    Release(cluster).install("--set=rbac.readLogs=false")
+    yield
+    Release(cluster).install()
+
+
+@pytest.mark.usefixtures("_either_right")
+def test_an_error_deep_in_rank_3_under_torchrun_shows_with_its_rank(namespace):
     """The record alone holds it, and plain `kubectl logs` has the traceback once the job has failed."""
     namespace.prepare_training()
     spec = training_pod("sh", "-c", "cd /code && torchrun deep_error.py")
@@ -120,3 +134,16 @@ def test_an_error_deep_in_rank_3_under_torchrun_shows_without_reading_logs(names
     ].splitlines()[0]
     assert "KeyError: 'learning_rate'" in record
     assert "in rank 3" in namespace.plugin("status", "job").replace("\n  ", " ")
+
+
+def test_on_an_eviction_every_rank_behind_a_shell_gets_sigterm_and_the_save_is_collective(
+    namespace, undisturbed_weights
+):
+    namespace.prepare_training(paced=True)
+    spec = training_pod("sh", "-c", "cd /code && python train.py --checkpoint=/checkpoints/ddp.pt; exit $?")
+    job = namespace.submit(manifests.job(spec, spec, workers=2))
+    wait_until_mid_run(job, world_size=3)
+    evict(job, "worker-1")
+    assert_recovered(job, undisturbed_weights, reason="Evicted", pod="worker-1", counted=False)
+    # It lingered from step 50, so an earlier step would be the periodic checkpoint and not SIGTERM's.
+    assert int(re.search(r"resumed after step (\d+)", job.log("master-0"))[1]) > 50

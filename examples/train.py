@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--checkpoint", type=Path, help="a file that outlives rank 0's pod")
     parser.add_argument("--checkpoint-every", type=int, default=20, metavar="STEPS")
     parser.add_argument("--pause", type=float, default=0, help="seconds to idle per step, for time to watch")
+    parser.add_argument("--crash-at", type=int, metavar="STEP", help="have the last rank fail there, once")
     return parser.parse_args()
 
 
@@ -87,6 +88,9 @@ def main() -> int:
     terminated = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: terminated.set())
     for step in range(done + 1, arguments.steps + 1):
+        is_first_attempt = os.environ.get("PYTORCHJOB_ATTEMPT", "0") == "0"
+        if step == arguments.crash_at and is_first_attempt and dist.get_rank() == dist.get_world_size() - 1:
+            raise OSError(f"Cannot read the batch of step {step}")
         optimizer.zero_grad()
         loss = loss_at(step, model)
         loss.backward()

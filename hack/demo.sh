@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Starts the test cluster, installs the chart, and trains examples/python.yaml on it.
+# Starts the test cluster, installs the chart, and trains examples/train.py on it, through one crash.
 # shellcheck source=hack/cluster/common.sh
 source "$(dirname "$0")/cluster/common.sh"
 
@@ -7,8 +7,6 @@ show() {
   echo "\$ $*"
   "$@"
 }
-
-has_started() { [[ $(kubectl logs ddp-master-0 --container pytorch --tail 1) ]]; }
 
 give_up() {
   show kubectl get pytorchjobs,pods --output wide
@@ -23,27 +21,28 @@ use_cluster
 "$scripts/deploy.sh"
 wait $!
 
-say "Training a master and two workers"
+say "Training on two pods, of which one will fail half-way"
+PATH=$root/.venv/bin:$PATH
 quietly kubectl delete pytorchjob ddp --ignore-not-found --cascade=foreground
 # A checkpoint from an earlier demo would leave nothing to train.
 docker exec "$cluster-control-plane" rm -f /shared/default/ddp.pt
 sed s/@NAMESPACE@/default/ "$scripts/checkpoints-volume.yaml" | quietly kubectl apply -f -
-kubectl create configmap train --from-file examples/train.py --dry-run=client --output yaml |
-  quietly kubectl apply -f -
-show kubectl apply -f examples/checkpoints.yaml -f examples/python.yaml
+quietly kubectl apply -f examples/checkpoints.yaml
+quietly kubectl wait pvc/checkpoints --for=jsonpath='{.status.phase}'=Bound --timeout=120s
 
-say "Waiting for the nodes to pull PyTorch"
-wait_until 600 has_started || give_up
-show kubectl logs --follow ddp-master-0 --container pytorch
-kubectl wait pytorchjob/ddp --for=condition=Succeeded --timeout=120s >/dev/null || give_up
-show kubectl get pods --output custom-columns=POD:.metadata.name,NODE:.spec.nodeName
-show kubectl get pytorchjobs
+cd examples
+show kubectl pytorchjob run --detach --name ddp --nodes 2 --volume checkpoints:/checkpoints \
+  --image pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime \
+  train.py --checkpoint=/checkpoints/ddp.pt --steps=300 --pause=0.1 --crash-at=170
+show kubectl pytorchjob wait ddp --timeout=10m || give_up
+show kubectl get pods
+show kubectl pytorchjob status ddp
 
 cat <<TEXT
 
 The cluster is still up. Your own kubectl context was not touched.
   Look around:    hack/cluster/run.sh kubectl describe pytorchjob ddp
-  Try another:    hack/cluster/run.sh kubectl apply -f examples/elastic.yaml
+  Read its logs:  hack/cluster/run.sh kubectl pytorchjob logs ddp
   Use your tools: export KUBECONFIG=$KUBECONFIG
   Remove it all:  make cluster-down
 TEXT

@@ -12,6 +12,9 @@ packages_of() {
     clients) echo kubernetes-client=1.34.3 kubernetes-helm=4.2.0 crane=0.21.6 ;;
     node) echo cni-plugins=1.3.0 coredns=1.8.4 ;;
     helm3) echo kubernetes-helm=3.19.0 ;;
+    sbom) echo syft=1.44.0 ;;
+    python-oldest) echo python=3.8 ;;
+    python-newest) echo python=3.15 ;;
     linters) echo shellcheck=0.11.0 actionlint=1.7.12 ;;
     *) echo "Unknown tool set '$1'. The sets are listed in hack/install-tools.sh." >&2; return 1 ;;
   esac

@@ -6,6 +6,9 @@
   "excludeNamespaces" "unhealthyNodeConditions" "enforcedJobOptions" | deepCopy -}}
 {{- $_ := set $config "leaderElection" (dict "leaseName" (include "pytorchjob-operator.leaseName" .)) -}}
 {{- $_ := set $config "rbac" (pick .Values.rbac "readLogs") -}}
+{{- if and .Values.rbac.create .Values.watchNamespaces (not (include "pytorchjob-operator.usesKueue" .)) -}}
+  {{- $_ := set $config.rbac "readWorkloads" false -}}
+{{- end -}}
 {{- $_ := set $config "kueue" (pick (.Values.kueue | default dict) "workloads") -}}
 {{- if $config.initImage.repository -}}
   {{- $registry := .Values.global.imageRegistry | default $config.initImage.registry | default "" -}}

@@ -37,6 +37,10 @@
 {{- if not .Values.watchNamespaces }}
 {{ include "pytorchjob-operator.queueRules" . }}
 {{- end }}
+{{- else if not .Values.watchNamespaces }}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads]
+  verbs: [list, watch]
 {{- end }}
 {{- if .Values.rbac.readLogs }}
 - apiGroups: [""]

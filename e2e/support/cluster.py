@@ -19,10 +19,10 @@ def wait_for(probe, what=None, timeout=PATIENCE):
     return waiting.wait_for(probe, what, timeout, interval=0.5)
 
 
-def run(*command, stdin="", env=None, check=True):
+def run(*command, stdin="", env=None, check=True, cwd=ROOT):
     """The command's standard output."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, input=stdin, text=True, capture_output=True, env=env, cwd=ROOT)
+    done = subprocess.run(words, input=stdin, text=True, capture_output=True, env=env, cwd=cwd)
     if check and done.returncode:
         raise RuntimeError(f"{' '.join(words)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout

@@ -5,7 +5,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "$0")/../.." && pwd)
 folder=${1:-$root/dist}
-"$root/hack/install-tools.sh" clients
+"$root/hack/install-tools.sh" clients sbom
 
 chart_field() { sed -n "s/^$1: //p" "$root/chart/Chart.yaml"; }
 image=pytorchjob-operator:$(chart_field appVersion)
@@ -23,6 +23,8 @@ else
 fi
 "$root/.tools/clients/bin/helm" package "$root/chart" --destination "$stage" >/dev/null
 echo "$image" >"$stage/images.txt"
+SYFT_CHECK_FOR_APP_UPDATE=false "$root/.tools/sbom/bin/syft" scan --quiet "docker-archive:$stage/image.tar" \
+  --source-name "${image%%:*}" --source-version "${image##*:}" --output "spdx-json=$stage/sbom.spdx.json"
 cp "$root/hack/bundle/push.sh" "$root/LICENSE" "$stage"
 # macOS has shasum only.
 (cd "$stage" && $(command -v sha256sum || echo shasum -a 256) -- *) >"$work/SHA256SUMS"

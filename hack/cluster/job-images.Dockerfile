@@ -10,5 +10,8 @@ FROM docker.io/library/python:3.11-slim AS torch
 RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu torch==2.13.0 numpy
 RUN pip install --no-cache-dir pytorch-lightning==2.6.6
 
+FROM torch AS frameworks
+RUN pip install --no-cache-dir accelerate==1.16.0 transformers==5.27.1
+
 FROM docker.io/library/debian:bookworm-slim AS debian-torch
 RUN apt-get update && apt-get install --yes --no-install-recommends python3-torch python-is-python3

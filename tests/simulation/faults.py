@@ -249,6 +249,7 @@ def user_action(world, random):
     action = random.choice(["suspend", "scale", "scale", "template", "policy", "restart", "service"])
     if action == "suspend" or spec["runPolicy"].get("suspend"):
         world.edit({"spec": {"runPolicy": {"suspend": not spec["runPolicy"].get("suspend")}}})
+        world.was_suspended = True
     elif action == "restart":
         world.faults += 1
         world.edit(

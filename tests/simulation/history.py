@@ -3,11 +3,12 @@
 from random import Random
 
 from pytorchjob_operator.policy.plan import Kind
-from tests.simulation import faults
+from tests.simulation import faults, queue
 from tests.simulation.invariants import VERDICTS, CheckedWorld
 from tests.simulation.oracle import FATAL_CODE, RETRY_CODE, Violation, require
 from tests.support.agents import COMMAND
 from tests.support.jobs import elastic_job, job
+from tests.support.kueue import QUEUE_LABEL, uses_quota
 
 STEPS = 90
 
@@ -26,6 +27,8 @@ def _random_job(random):
     common = {"options": options, "run_policy": run_policy, "policy": policy}
     if random.random() < 0.6:
         common["container"] = COMMAND
+    if random.random() < 0.2:
+        common["labels"] = {QUEUE_LABEL: "team"}
     if random.random() < 0.3:
         return elastic_job(**common)
     master, workers = random.choice([(True, 2), (True, 1), (False, 2), (True, 0)])
@@ -112,6 +115,8 @@ def _storm(world, random):
     operator = FaultyOperator(world, random)
     for _ in range(STEPS):
         luck = random.random()
+        if world.is_queued and random.random() < 0.3:
+            queue.preempt(world) if random.random() < 0.05 else queue.admit(world)
         if luck < 0.50:
             operator.lag()
             operator.run_pass()
@@ -141,7 +146,7 @@ def _come_to_rest(world, random):
             raise
         except AssertionError:
             break
-        if _kubelets(world, random):
+        if _kubelets(world, random) or queue.admit(world):
             continue
         times = list(filter(None, [world.plan.look_again_at, world.agents.next_restart_at()]))
         if not times:
@@ -171,6 +176,9 @@ def _calm(world, random):
             require(world.state == "Succeeded", "it does not finish")
     for pod in faults.reachable_pods(world).values():
         require(not faults.waits_for_an_order(world, pod), "a pod waits for an order for ever")
+    is_over = all(pod.get("status", {}).get("phase") in VERDICTS for pod in world.our_pods.values())
+    if world.state in VERDICTS and is_over:
+        require(not any(map(uses_quota, world.workloads)), "the quota is never given back")
     world.now += 86_400
     require(not world.writes(world.restart_operator().decide()) or _only_forgets(world), "it writes at rest")
 

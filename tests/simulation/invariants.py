@@ -5,9 +5,11 @@ from collections import Counter
 from pytorchjob_operator.api.ranges import parse_ranges
 from pytorchjob_operator.api.times import parse_time
 from pytorchjob_operator.policy.plan import Kind
+from tests.simulation import queue
 from tests.simulation.oracle import Oracle, require
 from tests.simulation.truth import Happening
 from tests.support.jobs import env_of
+from tests.support.kueue import QUEUE_LABEL
 from tests.support.store import JOB_UID
 from tests.support.world import World
 
@@ -29,7 +31,8 @@ def _names(attempt, key):
 
 class CheckedWorld(World):
     def __init__(self, manifest):
-        super().__init__(manifest, run=False)
+        super().__init__(manifest, run=False, workloads_error="")
+        self.is_queued, self.was_suspended = QUEUE_LABEL in manifest["metadata"]["labels"], False
         self.tally = Counter()
         # Each can cause at most one restart.
         self.faults = 0
@@ -146,7 +149,12 @@ class CheckedWorld(World):
             require(is_ours(obj), "a foreign object was touched")
             if write.kind is Kind.POD and not hasattr(write, "body"):
                 self._check_delete(obj, write)
-        return super().write_to(write)
+        is_written = super().write_to(write)
+        if self.is_queued:
+            if is_written and write.kind is Kind.WORKLOAD and not hasattr(write, "body"):
+                queue.check_deletion(self, obj)
+            queue.check_quota(self)
+        return is_written
 
     def _check_delete(self, pod, delete):
         attempt, metadata = self.status["attempt"], pod["metadata"]
@@ -163,6 +171,8 @@ class CheckedWorld(World):
             self._check_new_pod(body)
         is_made = super().write_new(body)
         self._last_uids |= self.uids
+        if self.is_queued:
+            queue.check_quota(self)
         return is_made
 
     def _check_new_pod(self, pod):

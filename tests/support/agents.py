@@ -1,6 +1,6 @@
 """Plays the agents of a World's pods, and the kubelets that restart their containers.
 
-tests/agent runs the real one as a process, and e2e under a real kubelet.
+tests/integration/agent runs the real one as a process, and e2e under a real kubelet.
 """
 
 from dataclasses import dataclass

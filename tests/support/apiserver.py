@@ -40,13 +40,7 @@ class ApiServer:
     def __enter__(self):
         try:
             (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
-            self.etcd = self._run(
-                "etcd",
-                f"--data-dir={self.folder}/etcd",
-                f"--listen-client-urls={self.etcd_url}",
-                f"--advertise-client-urls={self.etcd_url}",
-                f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
-            )
+            self.start_etcd(self.folder / "etcd")
             self.start()
         except BaseException:
             self.__exit__()
@@ -57,6 +51,15 @@ class ApiServer:
         for process in filter(None, [self.process, self.etcd]):
             process.kill()
         shutil.rmtree(self.folder)
+
+    def start_etcd(self, data):
+        self.etcd = self._run(
+            "etcd",
+            f"--data-dir={data}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
+            f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
+        )
 
     def start(self):
         # The server makes its own serving key first, which can then sign service-account tokens too.

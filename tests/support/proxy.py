@@ -41,11 +41,15 @@ class Fault:
     lose_reply: bool = False
     # Neither ask the server nor ever reply.
     hang: bool = False
+    # Send this in place of the request's body, as a mutating webhook would have it.
+    body: dict | None = None
 
 
 class FaultyProxy:
     def __init__(self, apiserver):
         self.rule = None
+        # Called with each call once the server has acted on it, and before the reply is passed on.
+        self.after = lambda call: None
         self.calls = []
         self._apiserver = apiserver
         self._watches = set()
@@ -110,6 +114,7 @@ class FaultyProxy:
         await (self._loop.create_future() if fault.hang else asyncio.sleep(fault.delay))
         if fault.refuse:
             return _refusal(call, fault)
+        body = body if fault.body is None else json.dumps(fault.body)
         headers = {name: request.headers[name] for name in FORWARDED if name in request.headers}
         url = URL(self._apiserver.url + request.raw_path, encoded=True)
         with suppress(aiohttp.ClientError, ConnectionError):
@@ -117,6 +122,7 @@ class FaultyProxy:
                 request.method, url, data=body or None, headers=headers
             ) as reply:
                 call.status = reply.status
+                self.after(call)
                 if call.verb == "watch" and reply.ok:
                     return await self._relay(request, reply)
                 if not fault.lose_reply:
@@ -148,6 +154,8 @@ def _describe(request, body):
     if len(parts) > 2 and parts[0] == "namespaces":
         parts = parts[2:]
     read = "watch" if "watch" in request.query else "get" if len(parts) > 1 else "list"
+    # An informer's look at the server's resourceVersion.
+    read = "version" if dict(request.query) == {"limit": "1"} else read
     return Call(VERBS.get(request.method, read), parts[0], dict(request.query), json.loads(body or "null"))
 
 

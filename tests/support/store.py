@@ -46,6 +46,8 @@ class Store:
 
     def put(self, obj):
         key = Kind(obj["kind"]), obj["metadata"]["name"]
+        if key[0] is Kind.WORKLOAD:
+            obj = obj | {"metadata": obj["metadata"] | {"resourceVersion": str(next(self._serial))}}
         self.objects[key] = obj
         self.changes[key[0]].append((key, obj))
         self.pod_changes += key[0] is Kind.POD

@@ -1,5 +1,6 @@
 """Runs `decide` through whole stories in milliseconds, with the test playing kubelets and the clock."""
 
+import math
 from dataclasses import replace
 
 from pytorchjob_operator.api.parse import parse_job
@@ -8,21 +9,28 @@ from pytorchjob_operator.api.times import parse_time
 from pytorchjob_operator.policy import decide as deciding
 from pytorchjob_operator.policy.observed import Observed, ProbeKill, Refusal
 from pytorchjob_operator.policy.plan import Kind
-from pytorchjob_operator.policy.probes import LogRequest, SaveLogRequest
+from pytorchjob_operator.policy.probes import (
+    LiveReading,
+    LiveRequest,
+    LogRequest,
+    Lookup,
+    LookupRequest,
+    SaveLogRequest,
+)
 from pytorchjob_operator.runtime.probes.log_ends import only_the_tail
-from tests.support import kubelet
+from tests.support import kubelet, kueue
 from tests.support.agents import Agents
 from tests.support.jobs import state_of
 from tests.support.store import JOB_UID, START, Caches, Store
 
 
 class World(Store):
-    def __init__(self, manifest, config=None, *, run=True):
+    def __init__(self, manifest, config=None, *, run=True, **facts):
         super().__init__(manifest)
         self.settings = parse_settings(config)
         self.caches = Caches(self)
         # Further fields of Observed: nodes, log readings, and so on.
-        self.facts = {}
+        self.facts = facts
         self.events = []
         self.refuse = lambda body: None
         # Whole logs by the kubelet's tail of each, what the probes have answered, and the log that is saved.
@@ -30,6 +38,8 @@ class World(Store):
         self.plan = self._refusal = self._parsed = None
         self._refusals = []
         self.agents = Agents(self)
+        # Cluster-scoped objects by name, and what gives rank 0's agent's summary, or None for no answer.
+        self.lookups, self.summary = {"a100": {"spec": kueue.FLAVOR}}, None
         if run:
             self.settle()
 
@@ -55,6 +65,17 @@ class World(Store):
                 self.answers[request] = only_the_tail(replace(request, tail=text))
             elif isinstance(request, SaveLogRequest):
                 self.answers[request], self.saved_log = True, request.config_map["data"]
+            elif isinstance(request, LookupRequest) and request.due_at <= self.now:
+                found = self.lookups.get(request.name)
+                self.answers[request] = Lookup(
+                    self.now, found, "" if found else f'"{request.name}" not found'
+                )
+            elif isinstance(request, LiveRequest) and self.summary and request.due_at <= self.now:
+                summary = self.summary()
+                failures = 0 if summary else request.failures_before + 1
+                self.answers[request] = LiveReading(
+                    self.now, summary, "" if summary else "no answer", failures
+                )
         return not self.answers.keys() <= before.keys()
 
     def write_status(self, plan):
@@ -68,6 +89,13 @@ class World(Store):
         """A delete or a patch."""
         obj = self.objects.get((write.kind, write.name))
         if obj and obj["metadata"]["uid"] == write.uid:
+            version = (
+                write.body.get("metadata", {}).get("resourceVersion")
+                if hasattr(write, "body")
+                else write.resource_version
+            )
+            if version not in (None, obj["metadata"].get("resourceVersion")):
+                return False
             if hasattr(write, "body"):
                 self.update(write.kind, write.name, write.body)
             else:
@@ -118,11 +146,26 @@ class World(Store):
     def wait(self, seconds):
         """Passes run only when a plan has asked for one, so a missing timer shows."""
         end = self.now + seconds
-        while self.job and self.plan.look_again_at is not None and self.plan.look_again_at <= end:
-            self.now = max(self.now, self.plan.look_again_at)
+        while self.job and (due_at := self._next_pass_at()) <= end:
+            self.now = max(self.now, due_at)
             self.settle()
         self.now = end
         return self
+
+    def _next_pass_at(self):
+        answered = (LookupRequest, *([LiveRequest] if self.summary else ()))
+        probes = [r.due_at for r in self.plan.requests if isinstance(r, answered) and r not in self.answers]
+        return min([*probes, math.inf if self.plan.look_again_at is None else self.plan.look_again_at])
+
+    def kueue(self, status_of, *args, workload=None, **options):
+        """Kueue's write to the job's one Workload, or to the one given."""
+        (workload,) = [workload] if workload else self.workloads
+        self.put(workload | {"status": status_of(workload, *args, **options)})
+        return self
+
+    @property
+    def workloads(self):
+        return list(self.all(Kind.WORKLOAD).values())
 
     def restart_operator(self):
         self.caches, self._refusal, self.answers = Caches(self), None, {}

@@ -55,6 +55,8 @@ class Settings:
     log_level: str = "info"
     # Auto, Always or Never.
     kueue_workloads: str = "Auto"
+    # Whether the operator's role lets it watch them.
+    read_workloads: bool = True
     unhealthy_node_conditions: tuple[str, ...] = ()
     exclude_namespaces: tuple[str, ...] = ()
 
@@ -162,6 +164,7 @@ def parse_settings(content: object) -> Settings:
     default = Settings()
     root = _Section("", content, KEYS)
     image = root.section("initImage", "registry repository tag digest pullPolicy")
+    rights = root.section("rbac", "readLogs readWorkloads")
     client = root.section("apiClient", "maxConcurrentWrites writesPerSecond")
     job_defaults, problems = read_defaults(root.get("jobDefaults", {}), root.get("enforcedJobOptions", {}))
     if problems:
@@ -183,7 +186,8 @@ def parse_settings(content: object) -> Settings:
         ),
         gang_scheduler=root.text("gangScheduler", rf"(?i:{_DNS_NAME})?", "volcano, or a scheduler's name"),
         job_defaults=job_defaults,
-        read_logs=root.section("rbac", "readLogs").get("readLogs", default.read_logs),
+        read_logs=rights.get("readLogs", default.read_logs),
+        read_workloads=rights.get("readWorkloads", default.read_workloads),
         max_concurrent_writes=client.number("maxConcurrentWrites", default.max_concurrent_writes, 1, 1024),
         writes_per_second=rate,
         lease_name=root.section("leaderElection", "leaseName").text(

@@ -1,7 +1,7 @@
 """The command line, in kubectl's habits. It imports little, so that help and completion are quick."""
 
 import re
-from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError
+from argparse import REMAINDER, SUPPRESS, Action, ArgumentParser, ArgumentTypeError
 from typing import Any
 
 _JOB_TYPE = r"(?i:pytorchjobs?(\.v1)?(\.kubeflow\.org)?/)?"
@@ -9,6 +9,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h|d)"
 # Under the 256 open files that macOS allows by default.
 DEFAULT_LOG_REQUESTS = 200
+WITHOUT_JOB = ("run", "list", "render")
 
 
 def job_name(text: str) -> str:
@@ -46,6 +47,17 @@ class _Version(Action):
         parser.exit()
 
 
+class _Parser(ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """As with kubectl, the command of `exec` follows "--", and flags may follow the job's name."""
+        if not self.prog.endswith(" exec"):
+            return super().parse_known_args(args, namespace)
+        end = args.index("--") if "--" in args else len(args)
+        found, rest = super().parse_known_args(args[:end], namespace)
+        found.words = args[end + 1 :]
+        return found, rest
+
+
 def _add_cluster_flags(parser: ArgumentParser, default: str | None) -> None:
     parser.add_argument("-n", "--namespace", type=namespace_name, default=default, help="the job's namespace")
     parser.add_argument("--context", default=default, help="the kubeconfig context to use")
@@ -53,8 +65,10 @@ def _add_cluster_flags(parser: ArgumentParser, default: str | None) -> None:
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="kubectl pytorchjob", description="Inspect, control and check PyTorchJobs.", allow_abbrev=False
+    parser = _Parser(
+        prog="kubectl pytorchjob",
+        description="Run, inspect, control and check PyTorchJobs.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     _add_cluster_flags(parser, None)
@@ -62,7 +76,7 @@ def build_parser() -> ArgumentParser:
 
     def command(name: str, summary: str, *formats: str) -> ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name != "render":
+        if name not in WITHOUT_JOB:
             added.add_argument("job", type=job_name, metavar="JOB", help="NAME or pytorchjob/NAME")
         # Suppressed, so that a flag given before the command is kept.
         _add_cluster_flags(added, SUPPRESS)
@@ -70,6 +84,9 @@ def build_parser() -> ArgumentParser:
             added.add_argument("-o", "--output", choices=formats, help="the output format")
         return added
 
+    _add_run_flags(command("run", "Train a script of this folder on the cluster", "json", "yaml"))
+    listing = command("list", "List jobs, with their state, GPUs, step and goodput", "json", "yaml")
+    listing.add_argument("-A", "--all-namespaces", action="store_true", help="in every namespace")
     status = command("status", "Show a job's state, diagnosis, ranks and failures", "json", "yaml", "wide")
     status.add_argument("-w", "--watch", action="store_true", help="keep it up to date until the job ends")
     _add_log_flags(command("logs", "Print the logs of a job's ranks, merged"))
@@ -81,8 +98,60 @@ def build_parser() -> ArgumentParser:
     command("suspend", "Remove a job's pods and keep the job", "json", "yaml")
     command("resume", "Start a suspended job again", "json", "yaml")
     command("restart", "Restart all ranks of a job together", "json", "yaml")
+    rerun = command("rerun", "Run a finished job again, as a new job", "json", "yaml")
+    _add_submit_flags(rerun)
+    execute = command("exec", "Run a shell, or the command after --, in a rank's pod")
+    execute.add_argument(
+        "--rank", type=int, default=0, metavar="N", help="the pod's rank, as in logs (default: 0)"
+    )
+    execute.add_argument(
+        "-c", "--container", metavar="NAME", help="another container than the training container"
+    )
     _add_render_flags(command("render", "Check a job's file and print its objects, offline", "json", "yaml"))
     return parser
+
+
+def _add_submit_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--name", help="the new job's name (default: made up)")
+    parser.add_argument("-d", "--detach", action="store_true", help="return at once, and follow no log")
+
+
+def _add_run_flags(run: ArgumentParser) -> None:
+    """None of those that pyproject.toml can set has a default here."""
+    add = run.add_argument
+    add("--image", help="an image that has PyTorch")
+    add("--nodes", metavar="N", help="the number of pods (default: 1)")
+    add("--gpus", metavar="N", help="GPUs for each pod (default: 0)")
+    add("--gpu-resource", metavar="NAME", help="the resource that a GPU is (default: nvidia.com/gpu)")
+    add("--nproc-per-node", metavar="N", help="processes in each pod (default: one for each GPU)")
+    add("--cpu", metavar="CORES", help="the CPU request of each pod")
+    add("--memory", metavar="SIZE", help="the memory of each pod, as in 32Gi")
+    add(
+        "-e",
+        "--env",
+        action="append",
+        metavar="NAME[=VALUE]",
+        help="a variable; without a value, this shell's",
+    )
+    add("--secret", action="append", metavar="NAME", help="a Secret whose keys become variables")
+    add("--volume", action="append", metavar="CLAIM:FOLDER", help="a PersistentVolumeClaim to mount")
+    add(
+        "--pip",
+        action="append",
+        metavar="REQUIREMENT",
+        help="a package, or a .txt file of them, to install first",
+    )
+    add("--queue", metavar="NAME", help="Kueue's LocalQueue")
+    add("--option", action="append", metavar="NAME=VALUE", help="a job option, as in hang-report-seconds=60")
+    add("--backoff-limit", metavar="N", help="the restarts after which the job fails (default: 3)")
+    _add_submit_flags(run)
+    add("--dry-run", action="store_true", help="print the job and its ConfigMaps, and create nothing")
+    add(
+        "words",
+        nargs=REMAINDER,
+        metavar="SCRIPT [ARGUMENT ...]",
+        help="all that follows the script is its own",
+    )
 
 
 def _add_log_flags(logs: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import sys
 from argparse import Action, ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Iterable, Sequence
 
-from pytorchjob_operator.cli.arguments import build_parser
+from pytorchjob_operator.cli.arguments import WITHOUT_JOB, build_parser
 
 # kubectl's directives: let the shell offer file names, or not.
 _FILES, _NO_FILES = ":0", ":4"
@@ -19,7 +19,8 @@ def main(words: Sequence[str] | None = None) -> int:
     if equals and flag.startswith("-"):
         before, partial = [*before, flag], value
     parser, given, open_flag = _read(before)
-    if open_flag and open_flag.metavar == "FILE":
+    is_script = given.command == "run" and not open_flag and (given.job or not partial.startswith("-"))
+    if is_script or (open_flag and open_flag.metavar == "FILE"):
         print(_FILES)
         return 0
     candidates = _candidates(parser, given, open_flag, partial)
@@ -58,7 +59,7 @@ def _candidates(
 ) -> Iterable[str]:
     if open_flag:
         return open_flag.choices or _look_up(open_flag.dest, given)
-    if partial.startswith("-") or given.job or given.command == "render":
+    if partial.startswith("-") or given.job or given.command in WITHOUT_JOB:
         return [
             f"{action.option_strings[-1]}\t{action.help}"
             for action in parser._actions

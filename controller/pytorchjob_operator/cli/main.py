@@ -17,6 +17,8 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         if arguments.command == "render":
             from pytorchjob_operator.cli.offline.command import run
+        elif arguments.command == "run":
+            from pytorchjob_operator.cli.project.command import run
         else:
             from pytorchjob_operator.cli.online.dispatch import run
         code = run(arguments)

@@ -15,11 +15,13 @@ fill_no_shell() {
 fill_torch() {
   local packages=$1/usr/local/lib/python3.11/dist-packages
   unpack_debian bookworm "$1" python3 python-is-python3 libstdc++6 libc-bin bash busybox
-  pip_for_bookworm install --no-compile --target "$packages" torch==2.13.0 numpy pytorch-lightning==2.6.6
+  pip_for_bookworm install --no-compile --target "$packages" torch==2.13.0 numpy pytorch-lightning==2.6.6 "${@:2}"
   rm -rf "$packages"/torch/{include,test}
   sed '1c#!/usr/bin/python3' "$packages/bin/torchrun" | install /dev/stdin "$1/usr/local/bin/torchrun"
   compile_what_training_imports "$1"
 }
+
+fill_frameworks() { fill_torch "$1" accelerate==1.16.0 transformers==5.27.1; }
 
 fill_debian_torch() {
   unpack_debian bookworm "$1" python3-torch python-is-python3 libc-bin busybox

@@ -37,6 +37,12 @@ jobDefaults:
   stallTimeoutSeconds: 600
   lostNodeSeconds: off
   logTailInStatus: false
+  agent: false
+  restartInPlace: false
+  repeatedFailureLimit: 3
+  hangReportSeconds: 60
+enforcedJobOptions: {logTailInStatus: false}
+kueue: {workloads: Never}
 crds: {enabled: false, keep: false}
 rbac: {readLogs: true, readNodes: false, aggregateRoles: false}
 serviceAccount: {name: robot, annotations: {example.com/role: trainer}}
@@ -62,8 +68,14 @@ networkPolicy:
   enabled: true
   metricsFrom: [{namespaceSelector: {matchLabels: {role: monitoring}}}]
   egress: [{ports: [{port: 8443}]}]
+  pollAgents: false
 metrics: {port: 9090}
-serviceMonitor: {enabled: true, labels: {release: monitor}, interval: 15s}
+serviceMonitor:
+  enabled: true
+  labels: {release: monitor}
+  interval: 15s
+  relabelings: [{targetLabel: cluster, replacement: east}]
+  metricRelabelings: [{action: drop, sourceLabels: [__name__], regex: process_.*}]
 prometheusRule: {enabled: true, labels: {release: rules}}
 grafanaDashboard: {enabled: true, labels: {folder: ml}}
 commonLabels: {team: "007"}
@@ -71,6 +83,8 @@ commonAnnotations: {note: "{{ not a template }}: \"quoted\"\nsecond line"}
 podLabels: {tier: control}
 podAnnotations: {example.com/scrape: "true"}
 extraEnv: [{name: NO_PROXY, value: 10.0.0.0/8}]
+extraVolumes: [{name: authority, configMap: {name: authority}}]
+extraVolumeMounts: [{name: authority, mountPath: /etc/authority}]
 extraObjects:
   - {apiVersion: v1, kind: Secret, metadata: {name: plain, namespace: ops}, stringData: {text: "{{ .left }}"}}
   - |

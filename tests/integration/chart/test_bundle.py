@@ -1,5 +1,7 @@
 """The bundle, pushed to a real registry. A tiny image stands in for the operator's; e2e uses the real one."""
 
+import importlib.metadata
+import json
 import shlex
 import shutil
 import subprocess
@@ -17,6 +19,7 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
     with tarfile.open(folder / "layer.tar", "w") as layer:
         layer.add(ROOT / "LICENSE", "LICENSE")
+        layer.add(importlib.metadata.distribution("pathspec")._path, "site-packages/pathspec.dist-info")
     append = ["append", "--new_layer=layer.tar", "--new_tag=stand-in", "--output=image.tar"]
     subprocess.run([tool("clients", "crane"), *append], cwd=folder, check=True, capture_output=True)
     archive = subprocess.check_output(
@@ -91,3 +94,9 @@ def test_a_wrong_command_line_says_what_to_write(bundle, tmp_path, words, advice
 
     assert pushed.returncode == 1
     assert advice in pushed.stderr
+
+
+def test_the_sbom_lists_the_images_packages_and_is_among_the_checksums(built):
+    packages = json.loads((built / "sbom.spdx.json").read_text())["packages"]
+    assert "pathspec" in [package["name"] for package in packages]
+    assert "sbom.spdx.json" in (built / "SHA256SUMS").read_text()

@@ -122,10 +122,18 @@ def test_rights_follow_the_values(helm, default, everything):
 
     usual = resources(default)
     assert resources(everything) - usual == {("podgroups", "scheduling.volcano.sh")}
-    assert usual - resources(helm.render("rbac: {readLogs: false}")) == {("pods/log", ""), ("configmaps", "")}
+    assert usual - resources(helm.render("rbac: {readLogs: false}")) == {("pods/log", "")}
     assert resources(helm.render("gangScheduler: other")) - usual == {("podgroups", "scheduling.x-k8s.io")}
     assert usual - resources(helm.render("rbac: {readNodes: false}")) == {("nodes", "")}
-    assert usual - resources(helm.render("watchNamespaces: [a]")) == {("nodes", "")}
+    assert usual - resources(helm.render("{watchNamespaces: [a], kueue: {workloads: Always}}")) == {
+        ("nodes", "")
+    }
+    of_queues = {"workloads/status", "resourceflavors", "workloadpriorityclasses", "priorityclasses"}
+    for values, missing in (
+        ("kueue: {workloads: Never}", set()),
+        ("watchNamespaces: [a]", {"nodes", "workloads"}),
+    ):
+        assert {resource for resource, _ in usual - resources(helm.render(values))} == of_queues | missing
     assert not helm.render("rbac: {create: false}").all("Role", "ClusterRole")
 
 

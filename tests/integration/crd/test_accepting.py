@@ -104,6 +104,8 @@ def test_kubectl_shows_the_state_and_the_reason(apiserver, api, namespace):
         "ready": "1/3",
         "restarts": 2,
         "diagnosis": {"reason": "Crashed", "message": "Boom."},
+        "progress": {"step": 1200, "stepsPerSecond": 2.5, "percent": 40},
+        "goodput": {"percent": 93},
     }
     api.patch("pytorchjobs", "train", namespace, {"status": status}, "status")
 
@@ -117,5 +119,9 @@ def test_kubectl_shows_the_state_and_the_reason(apiserver, api, namespace):
         "READY": "1/3",
         "RESTARTS": "2",
         "REASON": "Crashed",
+        "STEP": "1200",
+        "STEPS/S": "2.5",
+        "DONE%": "40",
+        "GOODPUT%": "93",
         "MESSAGE": "Boom.",
     }

@@ -71,7 +71,9 @@ def test_jobs_end_right_when_watches_are_cut_and_nothing_is_listed_again(operato
 
 
 def test_jobs_end_right_when_every_watch_goes_half_open(operator, proxy, api, namespace):
-    wait_for(lambda: proxy.open_watches == sum(call.verb == "list" for call in proxy.calls))
+    wait_for(
+        lambda: proxy.open_watches == sum((call.verb, call.status) == ("list", 200) for call in proxy.calls)
+    )
 
     def silence_at_the_first_pod(call):
         if (call.verb, call.resource) == ("create", "pods"):

@@ -77,3 +77,27 @@ async def test_a_server_that_the_kubeconfig_does_not_vouch_for_is_refused(apiser
 
 def test_the_namespace_is_the_contexts(apiserver):
     assert find_credentials(str(apiserver.kubeconfig(namespace="mine"))).namespace == "mine"
+
+
+async def test_a_kubeconfig_that_impersonates_has_only_that_users_rights(apiserver):
+    """Field case 93."""
+    user = {
+        "token": apiserver.token,
+        "as": "nobody",
+        "as-groups": ["a", "b"],
+        "as-user-extra": {"x/y": ["z"]},
+    }
+    async with Client(find_credentials(str(apiserver.kubeconfig(user=user)))) as client:
+        with pytest.raises(ApiError, match='User "nobody" cannot list'):
+            await client.list(PODS, "default")
+
+
+def test_no_proxy_may_begin_with_a_star(apiserver, monkeypatch):
+    """Field case 93."""
+    kubeconfig = str(apiserver.kubeconfig(url="https://api.cluster.invalid"))
+    for name in ("HTTPS_PROXY", "https_proxy"):
+        monkeypatch.setenv(name, "http://127.0.0.1:1")
+    for exempt, proxy in (("*.cluster.invalid", None), ("*.other.invalid", "http://127.0.0.1:1")):
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.setenv(name, exempt)
+        assert find_credentials(kubeconfig).proxy == proxy

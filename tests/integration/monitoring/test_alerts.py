@@ -34,6 +34,14 @@ CASES = {
         [series("leader", "1x57 0x3", pod="a"), series("leader", "0x60", pod="b")],
         [series("leader", "1x30 0x30", pod="a"), series("leader", "0x30 1x30", pod="b")],
     ],
+    "PyTorchJobOperatorNotReady": [
+        [series("ready", "1x40 0x20", pod="a"), series("ready", "1x60", pod="b")],
+        [series("ready", "1x55 0x5")],
+    ],
+    "PyTorchJobOperatorCannotWatch": [
+        [series("watches_failing", "0x40 5x20")],
+        [series("watches_failing", "0x55 5x5")],
+    ],
     "PyTorchJobOperatorApiErrors": [
         [requests("200", 80), requests("503", 6), requests("0", 6)],
         [requests("200", 95), requests("429", 5)],
@@ -48,6 +56,19 @@ CASES = {
         [series("jobs_diagnosed", "0x20 2x40", reason="ImagePullFailed")],
         [series("jobs_diagnosed", "0x40 2x20", reason="Unschedulable")],
         [series("jobs_diagnosed", "9x60", reason=reason) for reason in ("Queued", "WaitingForGang")],
+    ],
+    "PyTorchJobsHung": [
+        [series("jobs_diagnosed", "0x45 1x15", reason="Hung")],
+        [series("jobs_diagnosed", "0x55 1x5", reason="Hung")],
+        [series("jobs_diagnosed", "1x60", reason="Straggler")],
+    ],
+    "PyTorchJobsLowGoodput": [
+        [series("job_seconds_total", "0+300x60", activity=each) for each in ("training", "stalled")],
+        [
+            series("job_seconds_total", f"0+{rate}x60", activity=each)
+            for each, rate in (("training", 3000), ("stalled", 300))
+        ],
+        [series("job_seconds_total", "0+300x60", activity=each) for each in ("training", "queued")],
     ],
     "PyTorchJobsRestartingOften": [
         [series("restarts_total", "0x30 7x30", cause="Crashed", counted=flag) for flag in ("true", "false")],

@@ -61,8 +61,10 @@ def test_a_bad_word_is_refused_with_the_fix(line, fix, capsys):
 @pytest.mark.parametrize(
     ("words", "offered"),
     [
-        (["re"], ["resume", "restart", "render", ":4"]),
-        (["-n", "logs", "s"], ["status", "suspend", ":4"]),
+        (["re"], ["resume", "restart", "rerun", "render", ":4"]),
+        (["run", "--image", "x", "tr"], [":0"]),
+        (["run", "--no"], ["--nodes", ":4"]),
+        (["-n", "logs", "s"], ["status", "stacks", "suspend", ":4"]),
         (["logs", "a", "--t"], ["--tail", "--timestamps", ":4"]),
         (["status", "-w", "-o", ""], ["json", "yaml", "wide", ":4"]),
         (["wait", "--output=y"], ["yaml", ":4"]),

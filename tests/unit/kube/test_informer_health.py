@@ -26,6 +26,9 @@ class Server:
         self.requests += 1
         yield {"metadata": {"resourceVersion": "1"}, "items": []}
 
+    async def current_version(self, *scope):
+        return "1"
+
     @asynccontextmanager
     async def watch(self, *scope, since, seconds):
         self.requests += 1

@@ -12,12 +12,13 @@ from pytorchjob_operator.api.job import RestartPolicy
 from pytorchjob_operator.api.times import format_time
 from pytorchjob_operator.policy import decide, planning
 from pytorchjob_operator.policy.advance import attempts, failures
-from pytorchjob_operator.policy.converge import cleanup, release, removal
+from pytorchjob_operator.policy.converge import cleanup, release, removal, workloads
 from pytorchjob_operator.policy.converge.writes import Writes
 from pytorchjob_operator.policy.in_place import InPlace
 from pytorchjob_operator.policy.judge import recovery, success
 from pytorchjob_operator.policy.judge import stage as judge
 from pytorchjob_operator.policy.judge.findings import Restart
+from pytorchjob_operator.policy.observe import stage as observing
 from pytorchjob_operator.policy.observe.causes import CauseKind
 from pytorchjob_operator.policy.pod import Pod
 from pytorchjob_operator.policy.report import counts, events
@@ -31,7 +32,7 @@ def test_every_invariant_holds_in_histories_that_meet_every_fault():
     tally = sum(map(run_history, range(150)), Counter())
     for seen in ("crashes", "lost replies", "restarts", "forced deletes", "Succeeded", "Failed"):
         assert tally[seen] > 10, tally
-    assert tally.keys() >= {"RestartedInPlace", "RestartInPlaceFailed"}, tally
+    assert tally.keys() >= {"RestartedInPlace", "RestartInPlaceFailed", "preemptions"}, tally
 
 
 def wrap(patch, owner, name, wrapper):
@@ -198,6 +199,24 @@ def blames_a_peer(patch):
     )
 
 
+def frees_the_quota_while_pods_run(patch):
+    wrap(
+        patch,
+        workloads,
+        "_keep",
+        lambda original, group, current, has_pods: original(group, current, has_pods=False),
+    )
+
+
+def ignores_the_queue(patch):
+    wrap(
+        patch,
+        observing,
+        "observe_queue",
+        lambda original, *args: replace(original(*args), is_held=False, placements={}),
+    )
+
+
 @pytest.mark.parametrize(
     ("plant", "invariant"),
     [
@@ -205,6 +224,8 @@ def blames_a_peer(patch):
         (skips_the_barrier, "two attempts overlap"),
         (takes_an_old_runs_end_for_this_ones, "counted twice"),
         (never_ends_a_waiting_pod, "waits for an order for ever"),
+        (frees_the_quota_while_pods_run, "without quota"),
+        (ignores_the_queue, "without quota"),
         (forgets_a_retired_pod, "counted twice"),
         (does_not_count, "a restart was lost"),
         (forgets_which_pods_existed, "came back alone"),

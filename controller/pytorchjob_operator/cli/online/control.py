@@ -34,9 +34,12 @@ async def _set_suspend(connection: Connection, arguments: Namespace, wanted: boo
     job = await _unfinished_job(connection, arguments)
     if _is_suspended(job) == wanted:
         return _confirm(job, arguments, "is already suspended" if wanted else "is not suspended")
-    if QUEUE_LABEL in job["metadata"].get("labels", ()):
+    if QUEUE_LABEL in job["metadata"].get("labels", ()) and not job.get("status", {}).get("attempt", {}).get(
+        "workload"
+    ):
         complain(
-            "warning", "Kueue manages this job and may undo this. Set spec.active on its Workload instead."
+            "warning",
+            "If Kueue manages this job it may undo this. Then set spec.active on its Workload instead.",
         )
     job = await _patch(connection, job, metadata={}, spec={"runPolicy": {"suspend": wanted}})
     return _confirm(job, arguments, done)
@@ -46,7 +49,8 @@ async def _unfinished_job(connection: Connection, arguments: Namespace) -> Json:
     job = await connection.job(arguments.job)
     if verdict := Status.from_json(job.get("status", {})).conditions.verdict:
         raise CommandError(
-            f"{arguments.job} has {verdict.lower()}, which is final. To run it again, delete and create it."
+            f"{arguments.job} has {verdict.lower()}, which is final. To run it again: kubectl pytorchjob"
+            f" rerun {arguments.job}"
         )
     return job
 

@@ -8,9 +8,12 @@ from collections.abc import Awaitable, Callable
 from pytorchjob_operator.api.text import sentence
 from pytorchjob_operator.cli.online.connection import Connection
 from pytorchjob_operator.cli.online.control import restart, resume, suspend
+from pytorchjob_operator.cli.online.execute import execute
+from pytorchjob_operator.cli.online.listing import list_jobs
 from pytorchjob_operator.cli.online.logs import logs
 from pytorchjob_operator.cli.online.stacks import stacks
 from pytorchjob_operator.cli.online.status import status
+from pytorchjob_operator.cli.online.submit import rerun
 from pytorchjob_operator.cli.online.tracker import is_missing_right
 from pytorchjob_operator.cli.online.wait import wait
 from pytorchjob_operator.cli.outcome import CommandError, Exit
@@ -18,9 +21,11 @@ from pytorchjob_operator.cli.terminal import complain
 from pytorchjob_operator.kube.credentials import CredentialsError
 from pytorchjob_operator.kube.errors import NO_REPLY, ApiError
 
-_COMMANDS: dict[str, Callable[[Connection, Namespace], Awaitable[Exit]]] = {
-    command.__name__: command for command in (status, logs, stacks, wait, suspend, resume, restart)
+Command = Callable[[Connection, Namespace], Awaitable[Exit]]
+_COMMANDS: dict[str, Command] = {
+    command.__name__: command for command in (status, logs, stacks, wait, suspend, resume, restart, rerun)
 }
+_COMMANDS |= {"list": list_jobs, "exec": execute}
 _NEXT_STEPS = {
     NO_REPLY: " Check that the cluster is up, and --context.",
     401: " The cluster refuses your credentials: log in again.",
@@ -38,15 +43,21 @@ class _Warnings(logging.Handler):
 
 
 def run(arguments: Namespace) -> Exit:
+    return run_online(arguments, _COMMANDS[arguments.command])
+
+
+def run_online(arguments: Namespace, command: Command) -> Exit:
     logging.getLogger().addHandler(_Warnings(logging.WARNING))
     try:
-        return asyncio.run(_run(arguments))
+        return asyncio.run(_run(arguments, command))
     except CredentialsError as error:
         raise CommandError(str(error)) from error
     except ApiError as error:
-        raise CommandError(sentence(error.message) + _NEXT_STEPS.get(error.status, "")) from error
+        raise CommandError(
+            sentence(error.message) + ("" if "quota" in error.message else _NEXT_STEPS.get(error.status, ""))
+        ) from error
 
 
-async def _run(arguments: Namespace) -> Exit:
+async def _run(arguments: Namespace, command: Command) -> Exit:
     async with Connection(arguments) as connection:
-        return await _COMMANDS[arguments.command](connection, arguments)
+        return await command(connection, arguments)

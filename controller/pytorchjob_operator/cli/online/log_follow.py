@@ -22,6 +22,8 @@ async def follow_logs(connection: Connection, tracker: Tracker, request: LogRequ
                 is_over = await tracker.has_seen_the_end()
                 if said != (news := _news(tracker)):
                     note(said := news)
+                    if diagnosis := tracker.view.status.diagnosis:
+                        note("--- " + diagnosis.message.partition("\n")[0])
                 selected = request.select(tracker.view, tracker.pods.values())
                 _require_few(len(selected), most)
                 # Master and workers may have different containers, so this waits until all are there.

@@ -21,29 +21,33 @@ async def wait(connection: Connection, arguments: Namespace) -> Exit:
     tracker = Tracker(connection, JobView.of(await connection.job(arguments.job)))
     if not tracker.is_over:
         with suppress(TimeoutError):
-            async with asyncio.timeout(arguments.timeout), tracker.running(with_pods=False):
-                await _narrate(tracker)
+            async with asyncio.timeout(arguments.timeout):
+                await narrate(tracker)
+    return tell_result(tracker, arguments.output, arguments.timeout or 0)
+
+
+def tell_result(tracker: Tracker, output_format: str | None, waited_seconds: float = 0) -> Exit:
     view, verdict = tracker.view, tracker.view.status.conditions.verdict
     if tracker.is_deleted and not verdict:
-        raise CommandError(f"{arguments.job} was deleted before it ended.")
+        raise CommandError(f"{view.job.name} was deleted before it ended.")
     if verdict and view.status.ran_another_spec(view.job):
         raise CommandError(
-            f"{arguments.job} {verdict.lower()} with an earlier spec, and the one that it has now never ran."
+            f"{view.job.name} {verdict.lower()} with an earlier spec, and the one that it has now never ran."
             " To run it, delete the job and apply it again, or use: kubectl replace --force -f FILE"
         )
     if time_spent := goodput_line(view.status, time.time()):
         note(time_spent)
-    if arguments.output:
-        print_object(view.to_json(), arguments.output)
+    if output_format:
+        print_object(view.to_json(), output_format)
     elif verdict is State.SUCCEEDED:
-        print(f"pytorchjob.kubeflow.org/{arguments.job} succeeded")
+        print(f"pytorchjob.kubeflow.org/{view.job.name} succeeded")
     if verdict is State.SUCCEEDED:
         if view.status.attempt and view.status.attempt.failed_after_success:
-            complain("warning", f"A rank failed after {arguments.job} had succeeded: check the job's output.")
+            complain("warning", f"A rank failed after {view.job.name} had succeeded: check the job's output.")
             _print_message(view.status.failures[-1].cause.message)
         return Exit.OK
-    waited = f"is still {view.state} after {arguments.timeout or 0:g} s"
-    complain("error", f"{arguments.job} {'failed' if verdict else waited}.")
+    waited = f"is still {view.state} after {waited_seconds:g} s"
+    complain("error", f"{view.job.name} {'failed' if verdict else waited}.")
     if explanation := view.explanation:
         _print_message(": ".join(explanation))
     return Exit.JOB_AT_FAULT if verdict else Exit.TIMED_OUT
@@ -53,7 +57,12 @@ def _print_message(message: str) -> None:
     print(*map(harmless, message.splitlines()), sep="\n", file=sys.stderr)
 
 
-async def _narrate(tracker: Tracker) -> None:
+async def narrate(tracker: Tracker) -> None:
+    async with tracker.running(with_pods=False):
+        await _say_news(tracker)
+
+
+async def _say_news(tracker: Tracker) -> None:
     """Says each new state and diagnosis until the end, so that a stuck job is not waited for in silence."""
     said, progress, live_error = None, None, ""
     while not tracker.is_over:

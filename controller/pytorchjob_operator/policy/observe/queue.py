@@ -78,7 +78,11 @@ def observe_queue(job: Job, attempt: Attempt, observed: Observed, settings: Sett
         )
     # Before its first pods, and after a suspension, a job has no wiring.
     is_new = attempt.wiring is None
-    if observed.workloads_error and (mode == "Always" or observed.workloads_unknown) and is_new:
+    if (
+        observed.workloads_error
+        and (mode == "Always" or (mode == "Auto" and observed.workloads_unknown))
+        and is_new
+    ):
         return Queue(QueuedBy.OUR_WORKLOAD, is_held=True, placements=None, has_priority=False)
     if observed.workloads_error or mode == "Never" or not (is_new or attempt.workload or ours):
         return NOT_QUEUED

@@ -59,6 +59,8 @@ class JobMetrics:
             "Unfinished jobs whose agent cannot be polled.",
             registry=registry,
         )
+        for reason in (Reason.HUNG, Reason.COLLECTIVE_MISMATCH, Reason.RENDEZVOUS_STUCK):
+            self._reasons.labels(reason)
         for activity in Activity:
             self._seconds.labels(activity)
         for state in State:

@@ -48,7 +48,7 @@ class HeadStart:
                 await asyncio.wait(self._passes.values(), timeout=LONGEST_LEAD_SECONDS)
             self.others_turn.set()
             await asyncio.sleep(LOOK_EVERY_SECONDS)
-            while not all(informer.was_tried for informer in self._reconciler.informers):
+            while not self._reconciler.is_synced:
                 self._begin_new_jobs(passes)
                 await asyncio.sleep(LOOK_EVERY_SECONDS)
 

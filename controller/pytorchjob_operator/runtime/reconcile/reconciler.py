@@ -107,13 +107,16 @@ class Reconciler:
         for informer in self.informers:
             informer.stop_waiting()
 
-    def why_not_ready(self) -> str | None:
+    @property
+    def is_synced(self) -> bool:
         """One namespace that cannot be watched, as after its deletion, leaves the others served."""
+        has_namespace = any(watches.is_synced for watches in self._observer.all_watches)
+        return has_namespace and all(informer.was_tried for informer in self.informers)
+
+    def why_not_ready(self) -> str | None:
         if self._statuses.refused_keys:
             return "the installed PyTorchJob CRD is not the chart's"
-        if any(watches.is_synced for watches in self._observer.all_watches) and all(
-            i.was_tried for i in self.informers
-        ):
+        if self.is_synced:
             return None
         informer = next(informer for informer in self.informers if not informer.synced)
         return f"{informer.resource.plural} are not listed yet: {informer.error or 'still reading'}"

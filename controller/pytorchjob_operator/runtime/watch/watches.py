@@ -66,7 +66,7 @@ class Watches:
             )
 
         self.workloads: Informer[Child] | None = None
-        if settings.kueue_workloads != "Never":
+        if settings.read_workloads:
             self.workloads = self._informers[Kind.WORKLOAD, False] = children(
                 Kind.WORKLOAD, WORKLOADS, optional=True, on_availability=on_gang_availability
             )
@@ -87,11 +87,13 @@ class Watches:
     @property
     def workloads_error(self) -> str:
         informer = self.workloads
-        if informer and informer.available:
+        if informer is None:
+            return "the operator is forbidden to read Workloads"
+        if informer.available:
             return ""
-        if informer and not informer.synced:
+        if not informer.synced:
             return informer.error or "the list has not come yet"
-        return informer.error if informer and "forbidden" in informer.error else "Kueue is not installed"
+        return informer.error if "forbidden" in informer.error else "Kueue is not installed"
 
     def showing(self, kind: Kind, key: str | None = None) -> Informer[Any]:
         """The informer that holds the object with this key; with no key, the one for what we create."""

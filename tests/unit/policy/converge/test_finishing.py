@@ -86,8 +86,9 @@ def test_the_deadline_survives_restarts_and_starts_anew_on_resume():
 
 
 def test_a_finished_job_changes_only_its_observed_generation():
-    world = World(job()).start().report("master-0", kubelet.exited).settle()
+    world = World(job()).start().report("master-0", kubelet.exited).settle().wait(5)
     before = world.status
+    assert world.state == "Succeeded"
     assert world.edit({"spec": {"runPolicy": {"suspend": True}}}).settle().status == before | {
         "observedGeneration": 2
     }

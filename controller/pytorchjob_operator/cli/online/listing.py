@@ -1,0 +1,73 @@
+"""`list`: one line for each job, in one namespace or in all."""
+
+import time
+from argparse import Namespace
+
+from pytorchjob_operator.api.names import Json
+from pytorchjob_operator.api.settings import Gpu
+from pytorchjob_operator.api.text import one_line
+from pytorchjob_operator.cli.online.connection import JOBS, Connection
+from pytorchjob_operator.cli.online.job_view import JobView
+from pytorchjob_operator.cli.online.screen import age
+from pytorchjob_operator.cli.outcome import CommandError, Exit
+from pytorchjob_operator.cli.output import print_object
+from pytorchjob_operator.cli.terminal import note
+from pytorchjob_operator.kube.errors import ApiError
+from pytorchjob_operator.render.gpus import accelerator_count
+
+_COLUMNS = ("namespace", "name", "state", "reason", "gpus", "step", "goodput", "restarts", "age")
+
+
+async def list_jobs(connection: Connection, arguments: Namespace) -> Exit:
+    namespace = None if arguments.all_namespaces else connection.namespace
+    try:
+        pages = connection.pages(JOBS, namespace, None, None)
+        rows = [_row(JobView.of(stored)) async for page in pages for stored in page["items"]]
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        raise CommandError(
+            "This cluster has no PyTorchJob CRD: install the operator, or check --context."
+        ) from error
+    if arguments.output:
+        print_object(rows, arguments.output)
+    elif rows:
+        _print_table(rows, _COLUMNS[1:] if namespace else _COLUMNS)
+    else:
+        note(
+            "There is no PyTorchJob in"
+            f" {f'namespace {namespace}. To look in all: -A' if namespace else 'any namespace'}"
+        )
+    return Exit.OK
+
+
+def _row(view: JobView) -> Json:
+    job, status = view.job, view.status
+    gpus = (
+        replicas.count
+        * (accelerator_count(container, Gpu()) + len((container.get("resources") or {}).get("claims") or ()))
+        for replicas in job.as_opened.replicas.values()
+        for container in replicas.pod_spec.get("containers") or ()
+    )
+    return {
+        "namespace": job.namespace,
+        "name": job.name,
+        "state": view.state,
+        "reason": status.diagnosis and status.diagnosis.reason,
+        "gpus": sum(gpus),
+        "step": status.progress and status.progress.step,
+        "goodput": status.goodput and status.goodput.percent,
+        "restarts": status.restarts,
+        "age": round(time.time() - view.created_at),
+    }
+
+
+def _print_table(rows: list[Json], columns: tuple[str, ...]) -> None:
+    def cell(column: str, value: int | str | None) -> str:
+        if value is None:
+            return "-"
+        return age(float(value)) if column == "age" else one_line(f"{value}{'%' * (column == 'goodput')}")
+
+    lines = [[column.upper() for column in columns], *([cell(c, row[c]) for c in columns] for row in rows)]
+    widths = [max(map(len, column)) + 3 for column in zip(*lines, strict=True)]
+    print(*("".join(map(str.ljust, line, widths)).rstrip() for line in lines), sep="\n")

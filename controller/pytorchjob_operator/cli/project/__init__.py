@@ -1,0 +1,1 @@
+"""`run`: from a folder to a PyTorchJob, with no YAML and no image build."""

@@ -1,0 +1,107 @@
+"""What `run` was asked for: its flags, over the defaults in pyproject.toml."""
+
+import os
+import re
+import tomllib
+from argparse import Namespace
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from pytorchjob_operator.api.options import suggestion
+from pytorchjob_operator.api.text import quote
+from pytorchjob_operator.cli.offline.files import read_text
+from pytorchjob_operator.cli.offline.findings import FileError
+from pytorchjob_operator.cli.outcome import CommandError
+
+_FILE, _TABLE = "pyproject.toml", "[tool.pytorchjob]"
+
+
+@dataclass(slots=True)
+class RunRequest:
+    image: str = ""
+    name: str = ""
+    nodes: int = 1
+    gpus: int = 0
+    gpu_resource: str = "nvidia.com/gpu"
+    # 0: one for each GPU.
+    nproc_per_node: int = 0
+    cpu: str = ""
+    memory: str = ""
+    queue: str = ""
+    backoff_limit: int = 3
+    env: dict[str, str] = field(default_factory=dict)
+    option: dict[str, str] = field(default_factory=dict)
+    secret: list[str] = field(default_factory=list)
+    volume: list[str] = field(default_factory=list)
+    pip: list[str] = field(default_factory=list)
+
+
+def read_request(arguments: Namespace, folder: Path) -> RunRequest:
+    request, names = RunRequest(), [each.name for each in fields(RunRequest)]
+    for key, value in _defaults(folder / _FILE).items():
+        if key.replace("-", "_") not in names:
+            hint = suggestion(key, [name.replace("_", "-") for name in names])
+            raise CommandError(f"{_FILE}: {quote(key)} is not a setting of {_TABLE}: {hint}")
+        _apply(request, key.replace("-", "_"), value, f"{_FILE}: {key}")
+    for name in names:
+        if (value := getattr(arguments, name)) is not None:
+            _apply(request, name, value, "--" + name.replace("_", "-"))
+    if not request.image:
+        raise CommandError(
+            f"Name an image that has PyTorch: give --image, or set image under {_TABLE} in {_FILE}."
+        )
+    return request
+
+
+def _defaults(file: Path) -> dict[str, Any]:
+    try:
+        tools = tomllib.loads(read_text(str(file))).get("tool") if file.is_file() else None
+    except (FileError, tomllib.TOMLDecodeError) as error:
+        raise CommandError(f"{_FILE}: {error}") from error
+    table = tools.get("pytorchjob", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise CommandError(f"{_FILE}: tool.pytorchjob must be a table, as in {_TABLE}.")
+    return table
+
+
+def _apply(request: RunRequest, name: str, value: object, source: str) -> None:
+    """Lists and tables add to what is there."""
+    present = getattr(request, name)
+    if isinstance(present, dict):
+        present.update(
+            {k: _text(v, source) for k, v in value.items()}
+            if isinstance(value, dict)
+            else _pairs(value, name, source)
+        )
+    elif isinstance(present, list):
+        present += _texts(value, source)
+    elif isinstance(present, str):
+        setattr(request, name, _text(value, source).strip())
+    elif re.fullmatch(r"[0-9]{1,9}", text := _text(value, source).strip()) and (int(text) or name != "nodes"):
+        setattr(request, name, int(text))
+    else:
+        raise CommandError(
+            f"{source} is {quote(value)}: it must be a whole number, {int(name == 'nodes')} or more."
+        )
+
+
+def _pairs(value: object, name: str, source: str) -> dict[str, str]:
+    """A variable that is only named is taken from this shell."""
+    pairs = {}
+    for entry in _texts(value, source):
+        key, has_value, text = entry.partition("=")
+        if not key or not (has_value or (name == "env" and key in os.environ)):
+            raise CommandError(f"{source} {quote(entry)} has no value: write NAME=VALUE.")
+        pairs[key] = text if has_value else os.environ[key]
+    return pairs
+
+
+def _texts(value: object, source: str) -> list[str]:
+    return [_text(each, source) for each in (value if isinstance(value, list) else [value])]
+
+
+def _text(value: object, source: str) -> str:
+    if isinstance(value, dict | list):
+        raise CommandError(f"{source} is {quote(value)}: it must be one value.")
+    return str(value).lower() if isinstance(value, bool) else str(value)

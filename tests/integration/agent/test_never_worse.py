@@ -1,0 +1,59 @@
+"""A command gives the same with the agent and without it, on the oldest Python and the newest."""
+
+import pytest
+
+from tests.support.processes import free_port
+
+SHOWS_ALL = """
+import os, signal, sys
+env = {k: v for k, v in os.environb.items() if not k.startswith((b"PYTHONPATH", b"KUBEFLOW_"))}
+handlers = [signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)]
+blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+print(ascii([sys.argv, sorted(env.items()), os.getcwd(), sys.stdin.read(), sys.path, handlers, blocked]))
+print(getattr(sys, "was_customized", False), file=sys.stderr)
+sys.exit(7)
+"""
+AWKWARD = ["", "a b", "$HOME", "'", '"', "`id`", "\n", "*", "--", "é", "-c"]
+COMMANDS = {
+    "arguments, variables and input": ["python3", "-c", SHOWS_ALL, *AWKWARD],
+    "binary and very fast output": [
+        "python3",
+        "-c",
+        "import sys; sys.stdout.buffer.write(bytes(range(256)) * 200_000)",
+    ],
+    "an uncaught exception": ["python3", "-c", "raise KeyError('lr')"],
+    "a closed pipe": ["sh", "-c", "yes | head -n 2"],
+    "an orphan": ["sh", "-c", "(sleep 0.1 &); echo done"],
+}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_ends_the_same(pod, name):
+    (pod.root / "own").mkdir()
+    (pod.root / "own/sitecustomize.py").write_text("import sys; sys.was_customized = True")
+    given = {
+        "stdin": b"typed",
+        "env": {"log.level": "x", "my-flag": "a\nb", "PYTHONPATH": str(pod.root / "own")},
+    }
+    expected = pod.run(*COMMANDS[name], **given)
+    assert any(expected[:2])
+    assert pod.run(*COMMANDS[name], **given, in_place=True, port=free_port(), token="t") == expected
+
+
+@pytest.mark.parametrize("module", ["probe", "sampler", "collector", "server"])
+def test_a_fault_in_a_part_that_only_watches_goes_no_further(pod, module):
+    (pod.code / f"{module}.py").write_text("raise RuntimeError('a bug')")
+    assert pod.run("python3", "-c", "print(1)", port=free_port()) == (b"1\n", b"", 0)
+
+
+def test_an_agent_that_cannot_start_says_so_and_runs_nothing(pod):
+    (pod.code / "command.py").write_text("raise RuntimeError('a bug')")
+    output, _, code = pod.run("echo", "ran", attempt=0)
+    assert (output, code, pod.record.state) == (b"", 125, "unusable")
+
+
+def test_a_missing_program_is_reported_as_a_runtime_would(pod):
+    assert (pod.run("trian", attempt=0)[2], pod.record.why) == (
+        128,
+        'exec: "trian": No such file or directory',
+    )

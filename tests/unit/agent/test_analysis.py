@@ -1,0 +1,95 @@
+"""From the ranks' samples to whom they wait for."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from pytorchjob_operator.agent import figures
+from pytorchjob_operator.agent.analysis import Member, find_stall, find_straggler
+from pytorchjob_operator.agent.figures import Process, Progress, Wait
+from pytorchjob_operator.agent.steps import Steps
+from pytorchjob_operator.agent.trainer_status import TrainerStatus
+
+
+def group(*waits):
+    return [
+        Member(f"pod-{rank}", Process(rank, len(waits), waits=(wait,) if wait else ()))
+        for rank, wait in enumerate(waits)
+    ]
+
+
+def all_reduce(name="0", members=""):
+    return Wait("all_reduce", 100.0, name, 7, members)
+
+
+def stall_of(members):
+    return find_stall(members, [member.pod for member in members])
+
+
+def test_a_rank_that_waits_in_another_group_is_not_the_cause():
+    stall = stall_of(group(all_reduce("1", "0 1"), all_reduce("2", "1 3"), all_reduce("3", "0 2"), None))
+    assert (stall.kind, stall.waiting[0].ranges, stall.awaited[0].ranges) == (figures.HUNG, "1", "3")
+
+
+def test_nothing_is_said_while_a_rank_is_unaccounted_for():
+    assert stall_of(group(all_reduce(), None, all_reduce())[:2]) is None
+
+
+def test_the_rarest_call_of_a_mismatch_comes_first():
+    stall = stall_of(group(all_reduce(), all_reduce()._replace(operation="broadcast"), all_reduce()))
+    assert (stall.kind, [ranks.ranges for ranks in stall.waiting]) == (figures.MISMATCH, ["1", "0,2"])
+
+
+def test_a_rendezvous_shows_the_numbers_that_disagree():
+    waits = [Wait("rendezvous", 9.0, expects=size, unit="rank", claims=0) for size in (2, 4)]
+    stall = stall_of([Member(f"pod-{wait.expects}", Process(waits=(wait,))) for wait in waits])
+    assert ([ranks.waits[0].expects for ranks in stall.waiting], stall.claimed_twice) == ([2, 4], 0)
+
+
+@pytest.mark.parametrize(
+    ("shares", "before", "named"),
+    [
+        ([0.36, 0.04, 0.34], -1, 1),
+        ([0.2, 0.05, 0.2], -1, None),
+        ([0.2, 0.05, 0.2], 1, 1),
+        ([0.9, -1], -1, None),
+    ],
+)
+def test_the_rank_that_waits_least_is_the_straggler(shares, before, named):
+    found = find_straggler(
+        [Member("", Process(rank, waiting_share=share)) for rank, share in enumerate(shares)], before
+    )
+    assert (found and found.rank) == named
+
+
+@pytest.mark.parametrize(("rounds", "steps"), [("aaa", 3), ("ababab", 3), ("aaabaaab", 6)])
+def test_several_optimizers_do_not_multiply_the_steps(rounds, steps):
+    hooks, counter = [], Steps()
+    torch = SimpleNamespace(__version__="2.13.0", compiler=SimpleNamespace(is_compiling=bool))
+    counter.follow(
+        torch,
+        SimpleNamespace(
+            register_optimizer_step_pre_hook=hooks.append, register_optimizer_step_post_hook=hooks.append
+        ),
+    )
+    optimizers = {name: SimpleNamespace(state={0: {"step": 101}}) for name in "ab"}
+    for name in rounds:
+        for hook in hooks:
+            hook(optimizers[name])
+    assert (counter.resumed, counter.count) == (100, steps)
+
+
+def test_the_finish_time_is_our_own_and_only_numbers_pass_as_metrics():
+    status = TrainerStatus()
+    status.update(
+        b'{"trainerStatus": {"progressPercentage": 50, "estimatedRemainingSeconds": 1, "metrics": ['
+        b'{"name": "current_step", "value": "500"}, {"name": "total_steps", "value": "1000"},'
+        b'{"name": "loss", "value": "NaN"}, {"name": "note", "value": "hi"}, {"name": "a b", "value": "1"}]}}'
+    )
+    progress = status.added_to(Progress(20, 2.0))
+    assert (progress.step, progress.percent, progress.eta_seconds, progress.metrics) == (
+        500,
+        50,
+        250,
+        (("loss", "nan"),),
+    )

@@ -1,0 +1,130 @@
+"""`run --dry-run`: what a folder and its flags become."""
+
+import base64
+import io
+import os
+import random
+import subprocess
+import tarfile
+
+import pytest
+import yaml
+
+from pytorchjob_operator.cli.main import main
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    (project := tmp_path / "repository/project").mkdir(parents=True)
+    (project / "train.py").write_text("print(1)")
+    monkeypatch.chdir(project)
+    return project
+
+
+@pytest.fixture
+def run(folder, capsys):
+    def run(*words):
+        code, printed = main(["run", "--dry-run", *words]), capsys.readouterr()
+        return list(yaml.load_all(printed.out, yaml.CSafeLoader)) if code == 0 else printed.err
+
+    return run
+
+
+def add(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def unpacked(parts):
+    archive = b"".join(base64.b64decode(text) for part in parts for text in part["binaryData"].values())
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        return {
+            entry.name: tar.extractfile(entry).read() if entry.isfile() else entry.linkname for entry in tar
+        }
+
+
+def container_of(job):
+    return job["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"]["containers"][0]
+
+
+def test_it_packs_just_what_git_would(folder, run):
+    subprocess.run(["git", "init", "--quiet", folder.parent], check=True)
+    names = (
+        "a.log keep.log data/x data/keep.log src/data/y src/a.tmp src/b.log é.py top src/top local out/a/b"
+    )
+    add(
+        folder, dict.fromkeys(names.split(), "x") | {".gitignore": "*.log\n!keep.log\n/data/\n/top\nout/**\n"}
+    )
+    add(folder, {"src/.gitignore": "!b.log\n", "../.gitignore": "*.tmp\n", "../.git/info/exclude": "local\n"})
+    command = ["git", "-c", "core.excludesFile=", "ls-files", "-z", "--others", "--exclude-standard"]
+    expected = subprocess.check_output(command, text=True).rstrip("\0").split("\0")
+    assert sorted(unpacked(run("--image=i", "train.py")[1:])) == sorted(expected)
+    assert len(expected) == 8
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_gitignore_from_windows_holds_without_git_and_no_link_is_followed(folder, run, encoding):
+    add(folder, {".gitignore": "api.key\r\n".encode(encoding), "api.key": "secret", "env/pyvenv.cfg": ""})
+    os.symlink("api.key", folder / "link")
+    files = unpacked(run("--image=i", "train.py")[1:])
+    assert (sorted(files), files["link"]) == ([".gitignore", "link", "train.py"], "api.key")
+
+
+def test_a_large_archive_comes_in_parts_and_a_folder_past_the_limit_is_refused(folder, run):
+    add(folder, {"vocabulary": random.Random(0).randbytes(3 * 2**20)})
+    _, *parts = run("--image=i", "train.py")
+    assert (len(parts), unpacked(parts)["vocabulary"]) == (4, (folder / "vocabulary").read_bytes())
+    os.truncate(folder / "vocabulary", 2**40)
+    assert "The largest files: vocabulary (1048576.0 MiB), train.py" in run("--image=i", "train.py")
+
+
+def test_flags_go_over_the_defaults_in_pyproject(folder, run):
+    table = (
+        'image = "i"\nnodes = 4\ngpus = 8\ncpu = 4\nenv = {A = 1, B = "b"}\noption = {agent = false}\npip ='
+        ' ["x>=1"]'
+    )
+    add(folder, {"pyproject.toml": f"[tool.pytorchjob]\n{table}\n"})
+    job, _ = run(
+        "--nodes=2", "-e", "A=2", "--queue=q", "--secret=s", "--volume=c:/a", "--volume=c:/b", "train.py"
+    )
+    container = container_of(job)
+    assert (job["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"], job["spec"]["nprocPerNode"]) == (1, "8")
+    assert container["resources"] == {"requests": {"cpu": "4"}, "limits": {"nvidia.com/gpu": 8}}
+    assert container["env"] == [{"name": "A", "value": "2"}, {"name": "B", "value": "b"}]
+    assert [mount["name"] for mount in container["volumeMounts"][1:]] == ["volume-1"] * 2
+    assert "pip install --quiet 'x>=1'" in container["command"][2]
+    assert job["metadata"]["annotations"] == {"pytorchjob-operator/agent": "false"}
+    assert job["metadata"]["labels"] == {"kueue.x-k8s.io/queue-name": "q"}
+
+
+def test_all_that_follows_the_script_is_its_own(run):
+    words = ["--", "--nodes", "3", "-n", "x", "--help", ""]
+    job, _ = run("--image=i", "./train.py", *words)
+    assert (container_of(job)["args"], list(job["spec"]["pytorchReplicaSpecs"])) == (
+        ["train.py", *words],
+        ["Master"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "words", "said"),
+    [
+        ({}, ["train.py"], "give --image"),
+        ({}, ["--image=i"], "Name the script"),
+        ({}, ["--image=i", "trian.py"], "trian.py is not a file"),
+        ({"../a.py": ""}, ["--image=i", "../a.py"], "is not a file in this folder"),
+        ({".gitignore": "*.py"}, ["--image=i", "train.py"], "train.py is missing or ignored"),
+        ({}, ["--image=i", "--nodes=0", "train.py"], "1 or more"),
+        ({}, ["--image=i", "--memory=8GB", "train.py"], "16Gi"),
+        ({}, ["--image=i", "--name=My_Job", "train.py"], "metadata.name"),
+        ({}, ["--image=i", "--option=agnet=false", "train.py"], "did you mean pytorchjob-operator/agent?"),
+        ({}, ["--image=i", "--volume=data", "train.py"], "a claim and a folder"),
+        ({}, ["--image=i", "-e", "NOT_SET_HERE", "train.py"], "has no value"),
+        ({"pyproject.toml": "[tool.pytorchjob]\nnode = 2"}, ["train.py"], "did you mean nodes?"),
+        ({"pyproject.toml": "[tool"}, ["train.py"], "pyproject.toml: Expected"),
+    ],
+)
+def test_a_mistake_is_named_with_its_fix(folder, run, files, words, said):
+    add(folder, files)
+    assert said in run(*words)
