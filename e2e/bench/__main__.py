@@ -1,9 +1,10 @@
 """Times starts, recoveries and diagnoses on the test cluster, and prints them as Markdown tables."""
 
 import argparse
+from functools import partial
 from statistics import median
 
-from e2e.bench import diagnoses, training
+from e2e.bench import diagnoses, explaining, training
 from e2e.support.cluster import Cluster
 from e2e.support.stalls import STALLS
 
@@ -20,17 +21,56 @@ def report_training(cluster, runs):
     measures = (
         training.start_by_hand,
         training.start_with_operator,
-        training.recover_with_name_uncached,
-        training.recover_with_name_cached,
+        training.start_with_apply,
+        training.start_with_run,
+        partial(training.recover_from_eviction, pod="worker-0"),
+        partial(training.recover_from_eviction, pod="master-0"),
+        partial(training.recover_from_kills, in_place=True),
+        partial(training.recover_from_kills, in_place=False),
     )
-    # Taking turns spreads any drift of the machine over all four.
+    # Taking turns spreads any drift of the machine over all of them.
     rounds = [[measure(cluster) for measure in measures] for _ in range(runs)]
-    by_hand, start, uncached, cached = zip(*rounds, strict=True)
-    print(f"\n| Seconds, {runs} runs | Median | Range | Target |\n|---|---|---|---|")
-    row("Submit to first all-reduce, pods made by hand", by_hand)
-    row("Submit to first all-reduce, PyTorchJob", start, f"at most {median(by_hand) + 3:.1f}")
-    row("Killed rank to all-reduce, name not cached", uncached, f"at most {2 * median(start) + 3:.1f}")
-    row("Killed rank to all-reduce, name just cached", cached)
+    by_hand, start, applied, run, worker, master, in_place, new_pods = zip(*rounds, strict=True)
+    print(f"\n| Seconds to the next all-reduce, {runs} runs | Median | Range | Target |\n|---|---|---|---|")
+    row("From submitting pods made by hand", by_hand)
+    row("From submitting a PyTorchJob", start, f"at most {median(by_hand) + 3:.1f}")
+    row("From `kubectl apply`, under torchrun", applied)
+    row("From `kubectl pytorchjob run`", run, f"at most {median(applied) + 2:.1f}")
+    row("From a worker's eviction", worker, f"at most {2 * median(start):.1f}")
+    row("From rank 0's eviction", master, f"at most {2 * median(start):.1f}")
+    for number, which in enumerate(("a", "a second", "a third")):
+        ours, theirs = ([each[number] for each in times] for times in (in_place, new_pods))
+        row(
+            f"From {which} killed rank",
+            ours,
+            f"at most {median(theirs) if number else median(start) + 1:.1f}",
+        )
+        row("The same, with `restart-in-place: false`", theirs)
+
+
+def report_explaining(cluster, runs):
+    ranks, places, late = zip(*explaining.hangs(cluster), strict=True)
+    print(
+        f"\nOf {len(ranks)} hangs, {sum(ranks)} had the right rank, and {sum(places)} the right line or"
+        " state."
+    )
+    print("\n| Seconds | Median | Range | Target |\n|---|---|---|---|")
+    row("A hang's report, after hang-report-seconds", late, "at most 15")
+    row("A rank that is 50% slower is named", explaining.stragglers(cluster), "at most 120")
+    healthy = explaining.healthy(cluster)
+    print(f"\nOf {len(healthy)} healthy jobs, {sum(healthy)} had no diagnosis and the right step.")
+
+
+def report_costs(cluster, runs):
+    cost = explaining.agent_cost(cluster)
+    print(
+        f"\nThe agent: {cost['mib']:.1f} MiB, {cost['start']:.2f} s at a start, {cost['share']:.2%} of a"
+        " core."
+    )
+    print("\n| Steps a second | Median | Range | |\n|---|---|---|---|")
+    with_agent, without = explaining.training_rates(cluster, max(runs, 5))
+    row("With the agent", with_agent, f"{median(with_agent) / median(without):.3f} times")
+    row("Without it", without)
 
 
 def report_diagnoses(cluster, runs):
@@ -40,7 +80,12 @@ def report_diagnoses(cluster, runs):
 
 
 def main():
-    reports = {"training": report_training, "diagnoses": report_diagnoses}
+    reports = {
+        "training": report_training,
+        "explaining": report_explaining,
+        "costs": report_costs,
+        "diagnoses": report_diagnoses,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=reports)
     parser.add_argument("--runs", type=int, default=3)

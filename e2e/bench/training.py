@@ -3,28 +3,27 @@
 The end of each measure is the runtime's stamp on rank 0's log line. The nodes share this machine's clock.
 """
 
+import json
 import os
 import re
 import time
 from datetime import datetime
+from functools import partial
 
 from e2e.support import manifests
-from e2e.support.cluster import wait_for
-from e2e.support.jobs import Namespace
+from e2e.support.causes import evict
+from e2e.support.cluster import kubectl, wait_for
+from e2e.support.jobs import TRAIN, Namespace
 from e2e.support.manifests import TORCH, on_nodes, training_pod
 
-DNS_CACHE_SECONDS = 30
 MASTER = "job-master-0"
+FLAGS = ("--steps=1000000", "--pause=0.05")
 
 
 def _pods(cluster, **fields):
-    # Sharing the process namespace lets a rank be killed from inside its container.
-    command = ("python", "/code/train.py", "--steps=1000000", "--pause=0.5")
+    command = ("python", "/code/blocking.py", *FLAGS)
     nodes = cluster.nodes()[:2]
-    return [
-        training_pod(*command, affinity=on_nodes(node), shareProcessNamespace=True, **fields)
-        for node in nodes
-    ]
+    return [training_pod(*command, affinity=on_nodes(node), **fields) for node in nodes]
 
 
 def _first_all_reduce_after(namespace, moment):
@@ -57,9 +56,9 @@ def start_by_hand(cluster):
         return _first_all_reduce_after(namespace, submitted)
 
 
-def _start(namespace):
+def _start(namespace, options=None):
     _prepare(namespace)
-    manifest = manifests.job(*_pods(namespace.cluster))
+    manifest = manifests.job(*_pods(namespace.cluster), options=options)
     submitted = time.time()
     job = namespace.submit(manifest)
     return job, _first_all_reduce_after(namespace, submitted)
@@ -70,20 +69,54 @@ def start_with_operator(cluster):
         return _start(namespace)[1]
 
 
-def _recover(cluster, before_the_kill):
+def _from_the_command(namespace, *command, **options):
+    _prepare(namespace)
+    began = time.time()
+    kubectl(*command, **options)
+    return _first_all_reduce_after(namespace, began)
+
+
+def start_with_run(cluster):
+    with Namespace(cluster) as namespace:
+        flags = [f"--namespace={namespace.name}", "--detach", "--name=job", "--nodes=2", f"--image={TORCH}"]
+        return _from_the_command(namespace, "pytorchjob", "run", *flags, "train.py", *FLAGS, cwd=TRAIN.parent)
+
+
+def start_with_apply(cluster):
+    """The same job, under torchrun, with its script in a ConfigMap that is there already."""
+    with Namespace(cluster) as namespace:
+        spec = training_pod("torchrun", "/code/train.py", *FLAGS)
+        manifest = json.dumps(manifests.job(spec, spec, nprocPerNode="1"))
+        return _from_the_command(
+            namespace, "apply", f"--namespace={namespace.name}", "--filename=-", stdin=manifest
+        )
+
+
+def _recover(job, disturb):
+    """In the worst case: every DNS replica has just been asked for rank 0's address."""
+    job.execute("worker-0", f"for _ in $(seq 10); do getent ahosts {MASTER}; done")
+    before, disturbed = job.uids(), time.time()
+    disturb()
+    seconds = _first_all_reduce_after(job.namespace, disturbed)
+    return seconds, sum(uid == before[name] for name, uid in job.uids().items())
+
+
+def recover_from_kills(cluster, *, in_place):
+    """The seconds of three in a row. Ranks take turns, so that no node is blamed twice before the last."""
+    with Namespace(cluster) as namespace:
+        job, _ = _start(namespace, {"restart-in-place": in_place})
+        kills = (
+            partial(job.execute, pod, "kill -KILL $(pidof python)")
+            for pod in ("worker-0", "master-0", "worker-0")
+        )
+        seconds, kept = zip(*(_recover(job, kill) for kill in kills), strict=True)
+        assert kept[0] == 2 * in_place
+        return seconds
+
+
+def recover_from_eviction(cluster, pod):
     with Namespace(cluster) as namespace:
         job, _ = _start(namespace)
-        time.sleep(DNS_CACHE_SECONDS + 2)  # the cache's life is the very thing waited for
-        job.execute("worker-0", before_the_kill)
-        killed = time.time()
-        job.execute("worker-0", "kill -KILL $(pidof python)")
-        return _first_all_reduce_after(namespace, killed)
-
-
-def recover_with_name_uncached(cluster):
-    return _recover(cluster, "true")
-
-
-def recover_with_name_cached(cluster):
-    """The worst case: every DNS replica has just been asked for rank 0's old address."""
-    return _recover(cluster, f"for _ in $(seq 10); do getent ahosts {MASTER}; done")
+        seconds, kept = _recover(job, partial(evict, job, pod))
+        assert kept == 1
+        return seconds

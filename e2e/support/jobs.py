@@ -11,7 +11,6 @@ from tests.support.processes import ROOT
 
 TRAIN = ROOT / "examples/train.py"
 WORKLOADS = ROOT / "e2e/workloads"
-SCRIPTS = ("load_data.py", "bad_batch.py", "deep_error.py", "odd_rank.py", "fit.py", "troubles.py")
 
 
 class Namespace:
@@ -51,7 +50,7 @@ class Namespace:
 
     def prepare_training(self, *, paced=False):
         """What the examples ask for first. Paced, train.py lingers mid-run: see workloads/paced.py."""
-        files = {"train.py": TRAIN} | {name: WORKLOADS / name for name in SCRIPTS}
+        files = {"train.py": TRAIN} | {path.name: path for path in WORKLOADS.glob("*.py")}
         if paced:
             files |= {"train.py": WORKLOADS / "paced.py", "example.py": TRAIN}
         self.create("ConfigMap", "train", data={name: path.read_text() for name, path in files.items()})

@@ -5,7 +5,7 @@ import asyncio
 import json
 import sys
 
-from hack.bench import creating, finished, hand_over, large, report, starting
+from hack.bench import creating, finished, hand_over, large, live, loads, report, starting
 from hack.bench.plot import plot
 from hack.bench.stage import new_stage
 from tests.support.processes import ROOT
@@ -16,11 +16,15 @@ SCENARIOS = {
     "release": starting.release,
     "many-jobs": creating.many_jobs,
     "restart": starting.group_restart,
+    "orders": starting.orders,
     "status-writes": starting.status_writes,
     "large-job": large.large_job,
     "foreign-pods": large.foreign_pods,
     "finished-jobs": finished.finished_jobs,
     "hand-over": hand_over.hand_over,
+    "polled-jobs": live.polled_jobs,
+    "admission": live.admission,
+    **{name: loads.at_two_sizes(getattr(loads, name.replace("-", "_"))) for name in report.LOADS},
 }
 
 

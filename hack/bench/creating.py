@@ -10,8 +10,8 @@ from hack.bench.workload import children, indexed_job, pytorchjob
 LIFTED = ("--kube-api-qps=100000", "--kube-api-burst=100000")
 
 
-async def by_operator(stage, job, pods):
-    with stage.operator():
+async def by_operator(stage, job, pods, **which):
+    with stage.operator(**which):
         return await time_until_pods(stage, pods, lambda: stage.world.create(job))
 
 
@@ -45,11 +45,13 @@ async def one_job(stage, scale):
             operator=partial(by_operator, stage, job, pods),
             bare=partial(by_bare_client, stage, [c for c in children(job) if c["kind"] == "Pod"], pods),
             job_lifted=partial(by_job_controller, stage, pods, LIFTED),
+            **({"release_1": partial(by_operator, stage, job, pods, release_1=True)} if size == 1000 else {}),
         )
         if size <= 1000:  # At its 20 requests a second, 10,000 pods take over eight minutes.
-            seconds |= await take_turns(
-                stage, f"{pods} pods", 1, job_default=partial(by_job_controller, stage, pods, ())
-            )
+            slow = partial(by_job_controller, stage, pods, ())
+            seconds["job_default"] = (await take_turns(stage, f"{pods} pods", 1, job_default=slow))[
+                "job_default"
+            ]
         results[str(size)] = seconds
     return results
 
@@ -69,12 +71,19 @@ async def many_jobs(stage, scale):
 
             return await time_until_pods(stage, 4 * len(jobs), send)
 
-    async def operator():
-        with stage.operator():
+    async def operator(**which):
+        with stage.operator(**which):
             return await time_until_all(stage.world, jobs)
 
     async def bare():
         async with stage.bare_client() as client:
             return await time_until_all(client, objects)
 
-    return await take_turns(stage, f"{len(jobs)} jobs", 3, operator=operator, bare=bare)
+    return await take_turns(
+        stage,
+        f"{len(jobs)} jobs",
+        5,
+        operator=operator,
+        bare=bare,
+        release_1=partial(operator, release_1=True),
+    )

@@ -19,8 +19,8 @@ ORIGINAL = "finished-original"
 
 
 async def finished_jobs(stage, scale):
-    original = await _run_to_success(stage)
-    await in_parallel(range(scale(5000) - 1), lambda number: _copy(stage, original, f"finished-{number}"))
+    original = await run_to_success(stage)
+    await in_parallel(range(scale(5000) - 1), lambda number: copy_job(stage, original, f"finished-{number}"))
     # The API server's garbage collector takes both cores for seconds, and meets about every second start.
     first_pods = sorted([await _start_to_first_pod(stage, f"waiting-{number}") for number in range(STARTS)])
 
@@ -49,11 +49,11 @@ async def _start_to_first_pod(stage, name):
     return seconds
 
 
-async def _run_to_success(stage):
+async def run_to_success(stage, script=""):
     """Returns the job as the operator left it, then its children."""
     api, names = stage.server.api, pod_names(ORIGINAL, 2)
     with stage.operator() as operator:
-        await stage.world.create(pytorchjob(ORIGINAL, 2))
+        await stage.world.create(pytorchjob(ORIGINAL, 2, script))
         await until(lambda: len(api.list("pods", NAMESPACE)) == 2)
         await stage.world.send_all(map(kubelet.running, names))
         await wait_until_running(stage, ORIGINAL)
@@ -68,7 +68,7 @@ async def _run_to_success(stage):
     ]
 
 
-async def _copy(stage, original, name):
+async def copy_job(stage, original, name):
     renames = {ORIGINAL: name}
     for plural, obj in original:
         text = orjson.dumps(obj).decode()

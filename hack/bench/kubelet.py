@@ -17,8 +17,8 @@ def running(name):
     return _report(name, "Running", {"running": {"startedAt": timestamp()}})
 
 
-def exited(name, code):
-    return _report(name, "Failed" if code else "Succeeded", _ended(code))
+def exited(name, code, message=""):
+    return _report(name, "Failed" if code else "Succeeded", _ended(code, message))
 
 
 def _report(name, phase, state, init=None):
@@ -47,9 +47,16 @@ def _report(name, phase, state, init=None):
     return change("pods", NAMESPACE, name, {"status": status}, "status")
 
 
-def _ended(code):
+def _ended(code, message=""):
     times = {"startedAt": timestamp(), "finishedAt": timestamp()}
-    return {"terminated": {"exitCode": code, "reason": "Error" if code else "Completed", **times}}
+    return {
+        "terminated": {
+            "exitCode": code,
+            "reason": "Error" if code else "Completed",
+            "message": message,
+            **times,
+        }
+    }
 
 
 def _container(name, state):

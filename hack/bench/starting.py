@@ -10,14 +10,18 @@ from hack.bench.stage import NAMESPACE
 from hack.bench.turns import take_turns
 from hack.bench.wire import Watch, change, creation
 from hack.bench.workload import children, pod_names, pytorchjob
-from pytorchjob_operator.api.names import ADDRESS_ANNOTATION, ATTEMPT_LABEL
+from pytorchjob_operator.api.names import ADDRESS_ANNOTATION, ATTEMPT_LABEL, ORDER_ANNOTATION
 from tests.support.api import path_of
 
 STARTING_SECONDS = 10
 
 
+def _annotated(watch, annotation):
+    return sum(annotation in pod["annotations"] for pod in watch.objects.values())
+
+
 def all_released(watch, pods):
-    return sum(ADDRESS_ANNOTATION in pod["annotations"] for pod in watch.objects.values()) >= pods - 1
+    return _annotated(watch, ADDRESS_ANNOTATION) >= pods - 1
 
 
 def all_replaced(watch, pods):
@@ -85,7 +89,10 @@ async def status_writes(stage, scale):
 async def group_restart(stage, scale):
     """From a rank's failure until every pod of the next attempt exists. Deleted pods go at once."""
     pods = scale(1000)
-    job, names = pytorchjob("one", pods), pod_names("one", pods)
+    job, names = (
+        pytorchjob("one", pods, annotations={"pytorchjob-operator/restart-in-place": "false"}),
+        pod_names("one", pods),
+    )
 
     async def time_until_replaced(create, replace, *processes):
         async with Watch(stage.world, "pods", NAMESPACE) as watch:
@@ -121,3 +128,37 @@ async def group_restart(stage, scale):
             return await time_until_replaced(lambda: stage.world.send_all(first), replace)
 
     return await take_turns(stage, f"restart of {pods} pods", 3, operator=operator, bare=bare)
+
+
+async def orders(stage, scale):
+    """From a rank's failure until every other pod has been told to stop."""
+    pods = scale(1000)
+    job, names = pytorchjob("one", pods), pod_names("one", pods)
+
+    async def time_until_told(create, tell, *processes):
+        async with Watch(stage.world, "pods", NAMESPACE) as watch:
+            await create()
+            await watch.until(lambda: len(watch.objects) == pods)
+            await stage.world.send_all(map(kubelet.running, reversed(names)))
+            if processes:
+                await wait_until_running(stage, "one")
+            await stage.calm(*processes)
+            started = time.perf_counter()
+            await stage.world.send(*kubelet.exited(names[-1], 137))
+            await tell()
+            return await watch.until(lambda: _annotated(watch, ORDER_ANNOTATION) >= pods - 1) - started
+
+    async def operator():
+        with stage.operator() as process:
+            return await time_until_told(lambda: stage.world.create(job), lambda: asyncio.sleep(0), process)
+
+    async def bare():
+        creates = [creation(child) for child in children(job) if child["kind"] == "Pod"]
+        order = {"metadata": {"annotations": {ORDER_ANNOTATION: '{"verb":"stop"}'}}}
+        patches = [change("pods", NAMESPACE, name, order) for name in names[:-1]]
+        async with stage.bare_client() as client:
+            return await time_until_told(
+                lambda: stage.world.send_all(creates), lambda: client.send_all(patches)
+            )
+
+    return await take_turns(stage, f"an order to {pods} pods", 3, operator=operator, bare=bare)

@@ -11,7 +11,7 @@ NOISY_CORES = 0.3
 
 
 async def take_turns(stage, what, rounds, **contenders):
-    """Each contender returns its seconds. The result is each one's median."""
+    """Each contender returns its seconds. The result is each one's median, and its times under `samples`."""
     samples = {name: [] for name in contenders}
     started, strangers = time.perf_counter(), stage.cpu_seconds_of_strangers()
     for _ in range(rounds):
@@ -26,7 +26,7 @@ async def take_turns(stage, what, rounds, **contenders):
             f"  Other programs used {cores:.1f} cores meanwhile, so do not trust these times.",
             file=sys.stderr,
         )
-    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+    return {name: statistics.median(seconds) for name, seconds in samples.items()} | {"samples": samples}
 
 
 async def time_until_pods(stage, pods, action):

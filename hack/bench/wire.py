@@ -11,7 +11,13 @@ from tests.support.api import path_of
 
 IN_FLIGHT = 32
 METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
-PLURALS = {"Pod": "pods", "Service": "services", "PyTorchJob": "pytorchjobs", "Job": "jobs"}
+PLURALS = {
+    "Pod": "pods",
+    "Service": "services",
+    "PyTorchJob": "pytorchjobs",
+    "Job": "jobs",
+    "ConfigMap": "configmaps",
+}
 
 
 class Wire:

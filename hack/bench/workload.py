@@ -9,7 +9,7 @@ IMAGE = "registry.example.com/team/train:1.0"
 SETTINGS = Settings(cluster_domain="cluster.local")
 
 
-def pytorchjob(name, pods):
+def pytorchjob(name, pods, script="", **metadata):
     container = {
         "name": "pytorch",
         "image": IMAGE,
@@ -17,6 +17,7 @@ def pytorchjob(name, pods):
         "env": [{"name": "NCCL_DEBUG", "value": "WARN"}],
         "resources": {"limits": {"cpu": "8", "memory": "64Gi", "nvidia.com/gpu": "1"}},
     }
+    container |= {"args": [script]} if script else {}
     template = {"spec": {"containers": [container]}}
     replicas = {
         "Master": {"replicas": 1, "template": template},
@@ -25,13 +26,13 @@ def pytorchjob(name, pods):
     return {
         "apiVersion": "kubeflow.org/v1",
         "kind": "PyTorchJob",
-        "metadata": {"name": name, "namespace": NAMESPACE},
+        "metadata": {"name": name, "namespace": NAMESPACE} | metadata,
         "spec": {"pytorchReplicaSpecs": replicas},
     }
 
 
 def children(job):
-    """The pods and Services that the operator would make for it."""
+    """The pods, Services and ConfigMap that the operator would make for it."""
     stored = job | {"metadata": {"uid": "00000000-0000-0000-0000-000000000000", **job["metadata"]}}
     return list(first_objects(parse_job(stored, SETTINGS.job_defaults), SETTINGS))
 

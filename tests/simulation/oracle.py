@@ -5,6 +5,7 @@ held to evidence that it has not been shown, or that has been destroyed. There, 
 """
 
 from dataclasses import replace
+from itertools import takewhile
 
 from tests.simulation.truth import Fate
 
@@ -144,10 +145,22 @@ class Oracle:
         if self.world.restarts_alone:
             return
         plain = [x for x in self._of(failure["attempt"]) if not x.is_judged and self._is_plain(x)]
-        causes = [x for x in plain if x.fate in (Fate.CRASHED, Fate.DISRUPTED) and not x.is_silent]
+        causes = [
+            x
+            for x in plain
+            if x.fate in (Fate.CRASHED, Fate.DISRUPTED) and not x.is_silent and not self._had_lost_a_peer(x)
+        ]
         explanations = self._explanations(failure)
         if all(each.fate is Fate.LOST_A_PEER for each in explanations):
             require(not causes, "a peer was recorded as the root")
+
+    def _had_lost_a_peer(self, happening):
+        """Its command had ended, so what befell its pod as it waited for an order caused nothing."""
+        earlier = takewhile(lambda each: each is not happening, self._of(happening.attempt))
+        return any(
+            each.uid == happening.uid and each.fate is Fate.LOST_A_PEER and not each.in_place
+            for each in earlier
+        )
 
     def _check_succeeded(self, number):
         happened, spec = self._of(number), self.specs[number]
@@ -174,6 +187,8 @@ class Oracle:
 
     def _should_have_blocked(self, happening, finished, is_elastic):
         if happening.name in finished or happening.is_judged or not happening.had_started:
+            return False
+        if self._had_lost_a_peer(happening):
             return False
         if happening.fate is Fate.DISRUPTED:
             # A node that goes dark shows nothing for a while, and a scaled-away rank is no loss.

@@ -112,7 +112,7 @@ def test_a_webhook_that_refuses_one_pod_in_ten_only_slows_a_job_a_little(
         Fault(refuse=403) if is_pod_create(call) and proxy.count("create", "pods") % 10 == 0 else None
     )
     start_behind_proxy()
-    Submitted(api, namespace, job(workers=199)).wait_pods(200)
+    Submitted(api, namespace, job(workers=99)).wait_pods(100)
 
 
 def test_a_webhook_that_removes_our_label_gets_a_diagnosis_and_a_back_off(

@@ -35,6 +35,11 @@ def test_every_invariant_holds_in_histories_that_meet_every_fault():
     assert tally.keys() >= {"RestartedInPlace", "RestartInPlaceFailed", "preemptions"}, tally
 
 
+@pytest.mark.parametrize("seed", [2561, 3611, 3834, 6622, 6625, 8236, 8249, 9046])
+def test_a_history_with_a_rare_order_of_events(seed):
+    assert run_history(seed)["passes"]
+
+
 def wrap(patch, owner, name, wrapper):
     original = getattr(owner, name)
     patch.setattr(owner, name, lambda *args, **options: wrapper(original, *args, **options))

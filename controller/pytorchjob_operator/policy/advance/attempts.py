@@ -56,7 +56,7 @@ def open_when_clear(draft: Draft, group: Group) -> None:
     has_old_pods = len(group.observed.pods) > len(staying)
     if has_old_pods or group.blocking_problems or (job.option_problems and attempt.number == 0):
         return
-    if group.queue.placements is None:
+    if group.queue.placements is None or not group.queue.fits:
         return
     port = _port(attempt, group)
     if port is None:
@@ -120,7 +120,11 @@ def note_ranks(draft: Draft, group: Group) -> None:
     if not group.queue.is_held:
         attempt.workload = _our_workload(group) or attempt.workload
     attempt.seen_ranks = attempt.seen_ranks.union(group.current_pods, group.deleted_pods)
-    attempt.finished = set(group.finished)
+    # An exit 0 that its kubelet may yet call forced is not put on record, where it would outlive the pod.
+    pods, is_decided = group.current_pods, attempt.succeeded_at is not None
+    attempt.finished = {
+        r for r in group.finished if is_decided or r not in pods or not pods[r].may_be_shutting_down
+    }
     attempt.replacing = attempt.replacing - group.training - group.finished
     if attempt.retired or attempt.crashes:
         known = {pod.short_uid for pod in (*observed.pods, *observed.departed)}

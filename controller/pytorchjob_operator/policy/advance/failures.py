@@ -47,8 +47,10 @@ def record_failure(draft: Draft, group: Group, loss: Lost, *, counted: bool) -> 
 def await_reports(draft: Draft, root: Lost) -> None:
     attempt, lost = draft.attempt, root.witness or root
     attempt.first_failure_at = attempt.first_failure_at or draft.now
+    # If its pod goes before the kubelet has said why it sent SIGTERM, that was no crash.
+    kind = CauseKind.DISRUPTION if lost.exit and lost.exit.was_signalled else lost.kind
     attempt.likely_root = LikelyRoot(
-        lost.rank, lost.node, str(lost.reason), lost.kind.name, lost.exit_code, lost.time
+        lost.rank, lost.node, str(lost.reason), kind.name, lost.exit_code, lost.time
     )
 
 

@@ -21,7 +21,7 @@ LOG_SECONDS = 10
 def succeed(draft: Draft, group: Group, success: Succeed) -> None:
     attempt = draft.attempt
     attempt.succeeded_at = attempt.succeeded_at or attempt.finish_seen_at or draft.now
-    attempt.finish_seen_at = None
+    attempt.finish_seen_at, attempt.finished = None, set(group.finished)
     _record_late_failure(draft, group, success)
     deciders = (pod for rank in deciding_ranks(group) if (pod := group.current_pods.get(rank)))
     _give_after_sidecars(draft, group, State.SUCCEEDED, deciders, attempt.succeeded_at)

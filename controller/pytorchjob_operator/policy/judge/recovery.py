@@ -74,9 +74,9 @@ def _closes_rendezvous(loss: Lost) -> bool:
 
 
 def _restart_each(group: Group) -> Judgement:
-    settled_at = _first_failure_at(group) + SETTLE_SECONDS
-    if group.now < settled_at and (unsure := next(filter(_may_be_a_shutdown, group.losses), None)):
-        return Judgement(Undecided(unsure), settled_at)
+    for unsure in filter(_may_be_a_shutdown, group.losses):
+        if group.now < (settled_at := _seen_at(group, unsure) + SETTLE_SECONDS):
+            return Judgement(Undecided(unsure), settled_at)
     restarts: list[Restart] = []
     counted = group.status.counted_restarts
     for loss in sorted(group.losses, key=lambda loss: loss.kind):
@@ -99,6 +99,7 @@ def _restart_group(group: Group, lost: Lost) -> Judgement:
         named_at = max(since, last_failure) + SETTLE_SECONDS if group.training else since
         settled_at = max(named_at, since + NODE_STATUS_SECONDS) if ends_job and group.training else named_at
     else:
+        since = _seen_at(group, lost) if _may_be_a_shutdown(lost) else since
         named_at = settled_at = since + _settle_seconds(group, lost, ends_job=ends_job)
     if group.now >= settled_at:
         return Judgement(finding)
@@ -142,6 +143,12 @@ def _may_be_a_shutdown(loss: Lost) -> bool:
 
 def _may_have_been_told_to_stop(loss: Lost) -> bool:
     return bool((loss.exit and loss.exit.was_signalled) or (loss.container and loss.container.is_probed))
+
+
+def _seen_at(group: Group, loss: Lost) -> float:
+    """A loss may come long after the first. Its node's clock is trusted only so far."""
+    since = _first_failure_at(group)
+    return max(since, min(loss.time or 0, since + NODE_STATUS_SECONDS))
 
 
 def _first_failure_at(group: Group) -> float:
