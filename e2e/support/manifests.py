@@ -37,6 +37,9 @@ def training_pod(*command, image=TORCH, **fields):
 
 def job(master, worker=None, *, workers=1, name="job", policy="OnFailure", options=None, **spec):
     """`master` and `worker` are pod specs; either may be None."""
+    if any(spec["containers"][0]["image"] == BUSYBOX for spec in (master, worker) if spec):
+        # It has no Python, so its first pods would only be made again: test_never_worse.py shows that.
+        options = {"agent": "false"} | (options or {})
     replicas = {
         role: {"replicas": count, "restartPolicy": policy, "template": {"spec": copy.deepcopy(pod_spec)}}
         for role, count, pod_spec in (("Master", 1, master), ("Worker", workers, worker))

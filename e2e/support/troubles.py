@@ -41,10 +41,13 @@ def line_of(mark):
     return f"troubles.py:{number} "
 
 
-def wait_for_diagnosis(job, reason):
+def wait_for_diagnosis(job, reason, words=""):
+    """On a busy machine, a slow start is reported too. `words` tell the awaited diagnosis from that."""
+
     def shown():
         diagnosis = job.status()["diagnosis"]
         assert diagnosis["reason"] == reason, diagnosis
+        assert words in diagnosis["message"]
         return diagnosis
 
     return wait_for(shown, f"job {job.name} to be {reason}")

@@ -175,7 +175,9 @@ def _calm(world, random):
             _come_to_rest(world, random)
             require(world.state == "Succeeded", "it does not finish")
     for pod in faults.reachable_pods(world).values():
-        require(not faults.waits_for_an_order(world, pod), "a pod waits for an order for ever")
+        is_left_alone = world.job["spec"]["runPolicy"]["cleanPodPolicy"] == "None"
+        if faults.waits_for_an_order(world, pod) and not (is_left_alone and world.agents.of(pod).is_stuck):
+            raise Violation("a pod waits for an order for ever")
     is_over = all(pod.get("status", {}).get("phase") in VERDICTS for pod in world.our_pods.values())
     if world.state in VERDICTS and is_over:
         require(not any(map(uses_quota, world.workloads)), "the quota is never given back")

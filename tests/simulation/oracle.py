@@ -142,7 +142,8 @@ class Oracle:
 
     def _check_root(self, failure):
         """In a group that restarts as one, the root is not a rank that only came after the true one."""
-        if self.world.restarts_alone:
+        # What befalls a worker as it is scaled away is no failure.
+        if self.world.restarts_alone or self.world.scaled:
             return
         plain = [x for x in self._of(failure["attempt"]) if not x.is_judged and self._is_plain(x)]
         causes = [
