@@ -1,4 +1,4 @@
-# GPU nodes carry the site's own taint and label. See docs/install-gpu-nodes.md.
+# GPU nodes carry the site's own taint and label. See docs/install.md.
 gpu:
   tolerations:
     - {key: dedicated, operator: Equal, value: gpu, effect: NoSchedule}

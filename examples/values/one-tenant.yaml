@@ -1,4 +1,4 @@
-# A team that administers two namespaces, and has no right outside them. See docs/install-one-tenant.md.
+# A team that administers two namespaces, and has no right outside them. See docs/install.md.
 watchNamespaces: [team-a, team-a-dev]
 
 # The cluster's administrator installs the CRD.

@@ -1,4 +1,4 @@
-# The defaults already suit the restricted-v2 SCC. This adds monitoring. See docs/install-openshift.md.
+# The defaults already suit the restricted-v2 SCC. This adds monitoring. See docs/install.md.
 serviceMonitor:
   enabled: true
 prometheusRule:

@@ -1,5 +1,7 @@
 # As near to Kubeflow's operator as the options go. docs/migration.md lists what still differs.
 jobDefaults:
+  # Pods run the command as it is written.
+  agent: false
   # One Service for each pod, at any size.
   services: PerPod
   # /dev/shm is the container runtime's 64 MiB unless the job mounts its own.
@@ -12,6 +14,9 @@ jobDefaults:
   logTailInStatus: false
   # Not restored: Kubeflow's operator leaves a finished job's other pods running for ever.
   # Only the job can ask for that, with runPolicy.cleanPodPolicy: None.
+
+kueue:
+  workloads: Never
 
 rbac:
   readNodes: false

@@ -93,7 +93,7 @@ def test_the_operator_may_make_its_schedulers_pod_groups(
 
 @pytest.mark.usefixtures("no_crd")
 def test_a_tenant_installs_with_rights_in_two_namespaces_only(helm, apiserver, api, cluster):
-    """Field case 5, by the steps of docs/install-one-tenant.md."""
+    """Field case 5, by the steps of docs/install.md."""
     shared = ["--show-only=templates/crd.yaml", "--show-only=templates/aggregated-roles.yaml"]
     cluster.kubectl("apply", "--filename=-", stdin=helm.run("template", RELEASE, CHART, *shared))
     home, other = apiserver.new_namespace("team-a"), apiserver.new_namespace("team-a-dev")

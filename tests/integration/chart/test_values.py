@@ -39,11 +39,20 @@ def test_the_file_of_all_values_leaves_none_out():
     mentioned = set(re.findall(r"(\w+):", EVERYTHING))
     documented = re.findall(r"^\| `([\w.]+)`", (ROOT / "docs/values.md").read_text(), re.MULTILINE)
 
-    # Switching these two off would hide what the other values do.
+    # The first two do not go with watchNamespaces, and the others would hide what the rest do.
     assert [path for path in documented if not mentioned >= set(path.split("."))] == [
+        "excludeNamespaces",
+        "unhealthyNodeConditions",
         "rbac.create",
         "serviceAccount.create",
     ]
+
+
+def test_the_settings_of_a_cluster_wide_operator_reach_it(helm):
+    values = "{excludeNamespaces: [team-a], unhealthyNodeConditions: [KernelDeadlock]}"
+    settings = parse_settings(helm.render(values).config)
+
+    assert (*settings.exclude_namespaces, *settings.unhealthy_node_conditions) == ("team-a", "KernelDeadlock")
 
 
 def test_every_setting_reaches_the_operator(each_helm):

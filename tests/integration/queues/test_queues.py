@@ -6,6 +6,7 @@ Each scenario runs with Kueue's part played, and with real Kueue where there is 
 from contextlib import ExitStack, contextmanager
 
 import pytest
+import yaml
 
 from tests.integration.jobs.submitted import Submitted
 from tests.integration.queues.kueues import PlayedKueue, RealKueue, create, stand_in_crds
@@ -15,6 +16,7 @@ from tests.support.apiserver import ApiServer
 from tests.support.jobs import elastic_job
 from tests.support.kueue import QUEUE_LABEL, WORKLOADS
 from tests.support.operator import Operator
+from tests.support.processes import ROOT
 from tests.support.proxy import FaultyProxy
 from tests.support.waiting import wait_for
 
@@ -69,6 +71,22 @@ def test_two_jobs_that_each_need_the_whole_quota_run_in_turn(team):
     team.finish(first)
     team.until_state(second, "Running")
     assert kueue.condition(team.workload(first), "Finished")["reason"] == "Succeeded"
+
+
+def test_the_queue_of_the_manual_admits_one_job_of_eight_gpus_at_a_time():
+    with cluster_with(RealKueue) as (server, manager):
+        team = Team(server, manager, gpus=8, name="unused")
+        for each in yaml.safe_load_all((ROOT / "examples/queue.yaml").read_text()):
+            namespace = team.namespace if each["kind"] == "LocalQueue" else None
+            create(server.api, each["kind"], each["metadata"]["name"], namespace, spec=each.get("spec", {}))
+        four = {"command": ["torchrun"], "resources": {"limits": {"nvidia.com/gpu": 4, "memory": "1Gi"}}}
+        with served(server, team):
+            first = team.submit(queued_job("first", workers=1, container=four))
+            team.until_state(first, "Running")
+            second = team.submit(queued_job("second", workers=1, container=four))
+            team.until_said(second, "insufficient unused quota for nvidia.com/gpu")
+            team.finish(first)
+            team.until_state(second, "Running")
 
 
 def preempt_and_resume(team):
