@@ -38,7 +38,7 @@ test-unit: $(VENV) ## Run the unit and property tests
 	$(BIN)/pytest -q tests/unit
 
 test-integration: $(VENV) ## Run the tests that need a real API server or Helm
-	$(BIN)/pytest -q tests/integration
+	$(BIN)/pytest -q tests/integration --numprocesses 2 --dist loadfile
 
 e2e: $(VENV) ## Run the chart and real PyTorch on kind; ARGS go to pytest
 	@hack/cluster/with-cluster.sh "torch debian-torch busybox no-shell" e2e/run.sh $(ARGS)
