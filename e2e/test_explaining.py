@@ -65,6 +65,8 @@ def test_a_silent_healthy_job_outlives_the_stall_timeout_and_its_steps_are_count
 
 def test_without_flight_recorder_the_job_trains_and_a_hang_is_told_from_the_stacks(namespace):
     namespace.prepare_training()
-    hung = wait_for_diagnosis(Trouble("sleep", 1).submit(namespace, image=DEBIAN_TORCH), "Hung", "in all_reduce")
+    hung = wait_for_diagnosis(
+        Trouble("sleep", 1).submit(namespace, image=DEBIAN_TORCH), "Hung", "in all_reduce"
+    )
     assert hung["message"].startswith("Rank 0 has waited over 15s in all_reduce for rank 1 ")
     assert line_of("sleep") in hung["message"]

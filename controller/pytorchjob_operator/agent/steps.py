@@ -48,7 +48,10 @@ class Steps:
         if self.count:
             self._durations.append(now - self.last_at)
         else:
-            self.first_at, self.resumed = now, _steps_before(optimizer)
+            self.first_at = now
+        # torch.distributed.checkpoint takes one empty step before it loads the optimizer's state.
+        if self.count < 2:
+            self.resumed = max(_steps_before(optimizer) - self.count, self.resumed)
         self._round, self.last_at = {key}, now
         self.count += 1
 

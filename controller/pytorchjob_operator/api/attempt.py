@@ -95,6 +95,8 @@ class Attempt:
     live_error: str = ""
     # The UID of the Workload of ours under whose quota the job has last had pods.
     workload: str = ""
+    # The UID of an admitted Workload that is to be deleted. Our cache may show it for a while yet.
+    released_workload: str = ""
     # What a later release has stored.
     unknown: Json = field(default_factory=dict)
 
@@ -160,6 +162,7 @@ class Attempt:
             "kept": format_ranges(self.kept),
             "liveError": self.live_error,
             "workload": self.workload,
+            "releasedWorkload": self.released_workload,
         }
         if wiring := self.wiring:
             stored |= {key: getattr(wiring, name) for key, name in _WIRING}
@@ -196,6 +199,7 @@ class Attempt:
             kept=parse_ranges(stored.get("kept", ""), shape.size),
             live_error=stored.get("liveError", ""),
             workload=stored.get("workload", ""),
+            released_workload=stored.get("releasedWorkload", ""),
             unknown={key: value for key, value in stored.items() if key not in _KEYS},
         )
         for key, name in _TIMES:
@@ -237,7 +241,7 @@ _KEYS = {
     ),
     *("withoutWait", "causeInDoubt", "streak", "rules", "likelyRoot", "failedAfterSuccess", "replacing"),
     *("rankBackoffs", "omitted", "lastError", "errorRepeats", "stallUnknown", "shortRepeats", "withAgent"),
-    *("kept", "liveError", "workload", "nodeRange"),
+    *("kept", "liveError", "workload", "releasedWorkload", "nodeRange"),
 }
 
 

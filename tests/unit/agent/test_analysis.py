@@ -62,8 +62,7 @@ def test_the_rank_that_waits_least_is_the_straggler(shares, before, named):
     assert (found and found.rank) == named
 
 
-@pytest.mark.parametrize(("rounds", "steps"), [("aaa", 3), ("ababab", 3), ("aaabaaab", 6)])
-def test_several_optimizers_do_not_multiply_the_steps(rounds, steps):
+def followed_steps():
     hooks, counter = [], Steps()
     torch = SimpleNamespace(__version__="2.13.0", compiler=SimpleNamespace(is_compiling=bool))
     counter.follow(
@@ -72,6 +71,21 @@ def test_several_optimizers_do_not_multiply_the_steps(rounds, steps):
             register_optimizer_step_pre_hook=hooks.append, register_optimizer_step_post_hook=hooks.append
         ),
     )
+    return hooks, counter
+
+
+def test_a_checkpoint_that_is_loaded_after_an_empty_step_gives_the_step():
+    (hooks, counter), optimizer = followed_steps(), SimpleNamespace()
+    for step in (1, 21, 22):
+        optimizer.state = {0: {"step": step}}
+        for hook in hooks:
+            hook(optimizer)
+    assert counter.resumed + counter.count == 22
+
+
+@pytest.mark.parametrize(("rounds", "steps"), [("aaa", 3), ("ababab", 3), ("aaabaaab", 6)])
+def test_several_optimizers_do_not_multiply_the_steps(rounds, steps):
+    hooks, counter = followed_steps()
     optimizers = {name: SimpleNamespace(state={0: {"step": 101}}) for name in "ab"}
     for name in rounds:
         for hook in hooks:

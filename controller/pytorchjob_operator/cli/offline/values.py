@@ -81,4 +81,8 @@ def _settings(values: Json, registry: object) -> Settings:
     config["gpu"] = {"resourceNames": []} | _section(values, "gpu")
     config["rbac"] = {"readLogs": _section(values, "rbac").get("readLogs")}
     config["kueue"] = {"workloads": _section(values, "kueue").get("workloads")}
+    # A tenant's operator gets no rights on Workloads unless it asks for them.
+    is_tenant = _section(values, "rbac").get("create") and values.get("watchNamespaces")
+    if is_tenant and config["kueue"]["workloads"] != "Always":
+        config["rbac"]["readWorkloads"] = False
     return parse_settings(config)

@@ -40,8 +40,10 @@ def project_files(folder: Path) -> dict[Path, int]:
 
 def pack(folder: Path, files: dict[Path, int]) -> bytes:
     def as_anyones(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        mode = 0o755 if entry.mode & 0o100 else 0o644
-        return entry.replace(mode=mode, uid=0, gid=0, uname="", gname="", mtime=int(entry.mtime))
+        # Not by TarInfo.replace, which copies the whole archive along with each entry.
+        entry.mode, entry.mtime = 0o755 if entry.mode & 0o100 else 0o644, int(entry.mtime)
+        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        return entry
 
     archive = io.BytesIO()
     try:

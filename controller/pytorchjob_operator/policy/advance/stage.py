@@ -102,6 +102,7 @@ def _note_health(draft: Draft, group: Group, health: Healthy) -> None:
 def _follow_spec(draft: Draft, group: Group) -> None:
     if group.is_held:
         suspension.suspend(draft)
+        suspension.release_workload(draft, group)
         return
     suspension.resume(draft)
     edits.obey_restart_request(draft, group)

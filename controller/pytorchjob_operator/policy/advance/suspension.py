@@ -4,6 +4,8 @@ from pytorchjob_operator.api.conditions import State
 from pytorchjob_operator.policy.advance import attempts
 from pytorchjob_operator.policy.advance.changes import Change
 from pytorchjob_operator.policy.advance.draft import Draft
+from pytorchjob_operator.policy.observe.group import Group
+from pytorchjob_operator.policy.observe.queue import QueuedBy
 
 RESUMED_REASON = "PyTorchJobResumed"
 
@@ -13,6 +15,14 @@ def suspend(draft: Draft) -> None:
         attempts.close(draft)
     draft.attempt.not_before = draft.attempt.in_place_until = draft.attempt.wiring = None
     draft.enter(State.SUSPENDED)
+
+
+def release_workload(draft: Draft, group: Group) -> None:
+    """On record first, so that a deletion whose reply is lost cannot leave pods without quota."""
+    queue, workload = group.queue, group.queue.workload
+    is_unwanted = queue.by is QueuedBy.OUR_WORKLOAD and (group.job.suspend or not queue.fits)
+    if is_unwanted and workload and workload.is_admitted:
+        draft.attempt.released_workload = workload.uid
 
 
 def resume(draft: Draft) -> None:

@@ -1,8 +1,10 @@
 """Failures of our own agent. They are not the job's fault, so they must not cost it anything."""
 
+from pytorchjob_operator.api.names import RANK0_NOT_READY
 from pytorchjob_operator.policy.judge.findings import BarrierFailed, Healthy, Judgement, RemakePods
 from pytorchjob_operator.policy.observe.group import Group
 from pytorchjob_operator.policy.observe.rank_state import Starting
+from pytorchjob_operator.policy.pod import Pod
 
 # For the kubelet to restart a container that has been ordered to begin an attempt.
 RESTART_SECONDS = 90
@@ -23,10 +25,15 @@ def unusable_agents(group: Group) -> RemakePods | None:
         rank
         for rank, pod in pods.items()
         if (pod.is_training and is_everyone)
-        or (not pod.training.has_started and pod.training.image in images)
+        or (not pod.training.has_started and pod.training.image in images and (is_everyone or _is_held(pod)))
         if not pod.agent_fault
     ]
     return RemakePods((), (), without_agent=(*faulty, *doomed))
+
+
+def _is_held(pod: Pod) -> bool:
+    """Any other may have begun its command, though we have not seen that yet."""
+    return pod.wait is not None and pod.released_to in ("", RANK0_NOT_READY)
 
 
 def judge_restarted_containers(group: Group) -> Judgement:

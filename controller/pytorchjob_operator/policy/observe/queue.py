@@ -43,7 +43,7 @@ class Queue:
     workload: Workload | None = None
     next_slice: Workload | None = None
     leftovers: tuple[Workload, ...] = ()
-    # Whether the Workload is for pods such as today's spec gives.
+    # Whether the Workload is for pods such as today's spec gives, and is still wanted.
     fits: bool = True
     # The job may have no pods.
     is_held: bool = False
@@ -97,7 +97,11 @@ def _our_queue(job: Job, attempt: Attempt, ours: list[Workload]) -> Queue:
     slices = (w for w in others if workload and w.replaces == workload.name and not w.holds("Finished"))
     next_slice = next(slices, None)
     leftovers = tuple(each for each in others if each is not next_slice)
-    fits = workload is not None and workload.digest == quota_digest(job)
+    fits = (
+        workload is not None
+        and workload.digest == quota_digest(job)
+        and workload.uid != attempt.released_workload
+    )
     if workload is None:
         # It has been deleted, as when Kueue is removed. The pods run on until a new one says otherwise.
         is_held = attempt.opened_at is None
