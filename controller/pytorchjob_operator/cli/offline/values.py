@@ -75,7 +75,7 @@ def _section(values: Json, key: str) -> Json:
 
 
 def _settings(values: Json, registry: object) -> Settings:
-    config = {key: values.get(key) for key in KEYS.split() if key != _LEFT_OUT}
+    config: Json = {key: values.get(key) for key in KEYS.split() if key != _LEFT_OUT}
     config["initImage"] = _section(values, "initImage") | ({"registry": registry} if registry else {})
     config["jobDefaults"] = {"lostNodeSeconds": "off"} | _section(values, "jobDefaults")
     config["gpu"] = {"resourceNames": []} | _section(values, "gpu")
