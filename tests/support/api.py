@@ -8,6 +8,7 @@ import json
 from functools import cache
 
 import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from tests.support.waiting import wait_for
 
@@ -49,6 +50,9 @@ class Api:
         self.url = url
         self._session = requests.Session()
         self._session.trust_env = False
+        # Like kubectl, it obeys Retry-After, which the server sends while it swaps in a changed CRD.
+        retry = Retry(total=10, connect=0, read=False, other=0, allowed_methods=None, raise_on_status=False)
+        self._session.mount(url, HTTPAdapter(max_retries=retry))
         self._session.verify = str(ca_file)
         self._session.headers["Authorization"] = f"Bearer {token}"
         self._discover = cache(lambda path: self.request("GET", path)["resources"])

@@ -1,7 +1,10 @@
 """Child processes and pinned tools for tests: each process logs to a file and is ended by its own id."""
 
+import os
+import random
 import socket
 import subprocess
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,17 +18,22 @@ def tool(tool_set, name):
     return ROOT / ".tools" / tool_set / "bin" / name
 
 
-_ports_given = set()
+def _own_ports():
+    """Below the range that the kernel hands out, and apart from those of pytest's other workers."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(11_000 + worker, 20_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    return random.SystemRandom().sample(ports, len(ports))
+
+
+_unused_ports = _own_ports()
 
 
 def free_port():
-    """A loopback port that is free now, and that this process has not been given before."""
+    """A loopback port that is free now, and that nothing else in this run will take before it is used."""
     while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
+        port = _unused_ports.pop()
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
             return port
 
 

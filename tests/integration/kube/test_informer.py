@@ -86,10 +86,11 @@ async def test_a_half_open_watch_is_replaced(inform, proxied_client, proxy, api,
     assert proxy.count("list", "configmaps") == 1
 
 
-async def test_bookmarks_keep_a_quiet_watch_current(inform, api, namespace, monkeypatch):
+async def test_bookmarks_keep_a_quiet_watch_current(inform, proxy, api, namespace, monkeypatch):
     monkeypatch.setattr(informer_module, "WATCH_SECONDS", (4, 4))
     informer = inform(label_selector="ours=yes")
-    await informer.wait_synced()
+    # The server sends no bookmark for a change that it has replayed to a watch which began after it.
+    await until(lambda: proxy.open_watches)
     version = api.create(config_map("theirs"), namespace)["metadata"]["resourceVersion"]
     await until(lambda: int(informer.version) >= int(version))
     assert informer.changes == []
