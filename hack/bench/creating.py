@@ -8,6 +8,7 @@ from hack.bench.wire import Watch, creation
 from hack.bench.workload import children, indexed_job, pytorchjob
 
 LIFTED = ("--kube-api-qps=100000", "--kube-api-burst=100000")
+NO_AGENT = {"pytorchjob-operator/agent": "false"}
 
 
 async def by_operator(stage, job, pods, **which):
@@ -57,7 +58,8 @@ async def one_job(stage, scale):
 
 
 async def many_jobs(stage, scale):
-    jobs = [pytorchjob(f"job-{number}", 4) for number in range(scale(500))]
+    names = [f"job-{number}" for number in range(scale(500))]
+    jobs = [pytorchjob(name, 4) for name in names]
     objects = [obj for job in jobs for obj in (job, *children(job))]
     services = sum(obj["kind"] == "Service" for obj in objects)
 
@@ -71,7 +73,7 @@ async def many_jobs(stage, scale):
 
             return await time_until_pods(stage, 4 * len(jobs), send)
 
-    async def operator(**which):
+    async def operator(jobs=jobs, **which):
         with stage.operator(**which):
             return await time_until_all(stage.world, jobs)
 
@@ -86,4 +88,5 @@ async def many_jobs(stage, scale):
         operator=operator,
         bare=bare,
         release_1=partial(operator, release_1=True),
+        no_agent=partial(operator, [pytorchjob(name, 4, annotations=NO_AGENT) for name in names]),
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 import orjson
 
@@ -66,7 +67,7 @@ async def release(stage, scale):
                 lambda: client.send_all(creates), lambda: client.send_all(patches)
             )
 
-    return await take_turns(stage, f"{pods} pods free to start", 3, operator=operator, bare=bare)
+    return await take_turns(stage, f"{pods} pods free to start", 5, operator=operator, bare=bare)
 
 
 async def status_writes(stage, scale):
@@ -86,6 +87,21 @@ async def status_writes(stage, scale):
     return {"writes": writes, "seconds": seconds}
 
 
+async def _time_from_failure(stage, names, is_done, create, react, *processes):
+    """Brings the pods up, fails the last, and times the reaction."""
+    async with Watch(stage.world, "pods", NAMESPACE) as watch:
+        await create()
+        await watch.until(lambda: len(watch.objects) == len(names))
+        await stage.world.send_all(map(kubelet.running, reversed(names)))
+        if processes:
+            await wait_until_running(stage, "one")
+        await stage.calm(*processes)
+        started = time.perf_counter()
+        await stage.world.send(*kubelet.exited(names[-1], 137))
+        await react()
+        return await watch.until(lambda: is_done(watch)) - started
+
+
 async def group_restart(stage, scale):
     """From a rank's failure until every pod of the next attempt exists. Deleted pods go at once."""
     pods = scale(1000)
@@ -94,18 +110,7 @@ async def group_restart(stage, scale):
         pod_names("one", pods),
     )
 
-    async def time_until_replaced(create, replace, *processes):
-        async with Watch(stage.world, "pods", NAMESPACE) as watch:
-            await create()
-            await watch.until(lambda: len(watch.objects) == pods)
-            await stage.world.send_all(map(kubelet.running, reversed(names)))
-            if processes:
-                await wait_until_running(stage, "one")
-            await stage.calm(*processes)
-            started = time.perf_counter()
-            await stage.world.send(*kubelet.exited(names[-1], 137))
-            await replace()
-            return await watch.until(lambda: all_replaced(watch, pods)) - started
+    time_until_replaced = partial(_time_from_failure, stage, names, lambda watch: all_replaced(watch, pods))
 
     async def operator():
         with stage.operator() as process:
@@ -127,7 +132,7 @@ async def group_restart(stage, scale):
         async with stage.bare_client() as client:
             return await time_until_replaced(lambda: stage.world.send_all(first), replace)
 
-    return await take_turns(stage, f"restart of {pods} pods", 3, operator=operator, bare=bare)
+    return await take_turns(stage, f"restart of {pods} pods", 5, operator=operator, bare=bare)
 
 
 async def orders(stage, scale):
@@ -135,18 +140,9 @@ async def orders(stage, scale):
     pods = scale(1000)
     job, names = pytorchjob("one", pods), pod_names("one", pods)
 
-    async def time_until_told(create, tell, *processes):
-        async with Watch(stage.world, "pods", NAMESPACE) as watch:
-            await create()
-            await watch.until(lambda: len(watch.objects) == pods)
-            await stage.world.send_all(map(kubelet.running, reversed(names)))
-            if processes:
-                await wait_until_running(stage, "one")
-            await stage.calm(*processes)
-            started = time.perf_counter()
-            await stage.world.send(*kubelet.exited(names[-1], 137))
-            await tell()
-            return await watch.until(lambda: _annotated(watch, ORDER_ANNOTATION) >= pods - 1) - started
+    time_until_told = partial(
+        _time_from_failure, stage, names, lambda watch: _annotated(watch, ORDER_ANNOTATION) >= pods - 1
+    )
 
     async def operator():
         with stage.operator() as process:
@@ -161,4 +157,4 @@ async def orders(stage, scale):
                 lambda: stage.world.send_all(creates), lambda: client.send_all(patches)
             )
 
-    return await take_turns(stage, f"an order to {pods} pods", 3, operator=operator, bare=bare)
+    return await take_turns(stage, f"an order to {pods} pods", 5, operator=operator, bare=bare)
