@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 
-import pytest
 import yaml
 
 from tests.support import jobs, kubelet
@@ -81,15 +80,6 @@ def test_wait_gives_1_and_the_diagnosis_even_if_a_ttl_deletes_the_job_at_once(pl
     assert "HTTP Error 403: Forbidden" in wait.log().partition("failed.")[2]
 
 
-@pytest.fixture
-def interruptible():
-    """A suite that was started in the background ignores SIGINT, and its children would inherit that."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
-@pytest.mark.usefixtures("interruptible")
 def test_wait_tells_a_time_out_a_deletion_and_an_interrupt_from_a_failure(api, plugin, submit, watched):
     job = submit()
     job.wait_state("Created")
