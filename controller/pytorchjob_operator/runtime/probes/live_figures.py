@@ -15,7 +15,7 @@ from pytorchjob_operator.policy.probes import LiveReading, LiveRequest
 
 TIMEOUT_SECONDS = 5
 # Each poll can lead to a status write. With more jobs than this allows for, each is polled less often.
-POLLS_PER_SECOND = 15
+POLLS_PER_SECOND = 10
 
 
 class Poller:
