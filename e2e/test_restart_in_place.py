@@ -53,8 +53,10 @@ def test_the_pods_stay_and_the_logs_of_each_crash_survive(namespace):
     assert "KeyError: 'lr'" in namespace.kubectl("logs", "job-master-0")
 
 
-def test_the_kubelet_restarts_at_once_and_then_backs_off_as_the_policy_expects(namespace):
-    job = namespace.submit(manifests.job(waiting_pod(), waiting_pod()))
+def test_the_kubelet_restarts_at_once_and_then_backs_off_as_the_policy_expects(namespace, cluster):
+    # Two crashes on one node would move the job off it.
+    master, worker = (waiting_pod(affinity=manifests.on_nodes(node)) for node in cluster.nodes()[:2])
+    job = namespace.submit(manifests.job(master, worker))
     gaps = []
     for attempt, culprit in enumerate(("worker-0", "master-0")):
         wait_for_attempt(job, attempt)

@@ -86,6 +86,20 @@ def find_stall(members: list[Member], pods: Iterable[str]) -> Stall | None:
     return _mismatch(waiting) if len(set(map(_call, waiting))) > 1 else _hang(waiting, [])
 
 
+def waiting_ranks(members: list[Member]) -> set[int]:
+    return {member.process.rank for member in members if member.process.waits}
+
+
+def have_only_given_up(members: list[Member], waited: set[int], seconds_ago: float) -> bool:
+    """Whether some of the ranks that then `waited` have left, though no other rank has done anything."""
+    return waiting_ranks(members) < waited and not any(
+        member.wait.seconds < seconds_ago
+        if member.process.waits
+        else member.process.rank not in waited and 0 <= member.process.active_age < seconds_ago
+        for member in members
+    )
+
+
 def _seconds(waiting: list[Member]) -> float:
     return min(member.wait.seconds for member in waiting)
 

@@ -6,13 +6,23 @@ import time
 
 from pytorchjob_operator.agent import analysis, figures
 from pytorchjob_operator.agent.analysis import Member
-from pytorchjob_operator.agent.figures import Instructions, PodReport, Process, Progress, Stacks, Summary
+from pytorchjob_operator.agent.figures import (
+    Instructions,
+    PodReport,
+    Process,
+    Progress,
+    Stacks,
+    Stall,
+    Summary,
+)
 
 MOST_PODS = 20_000
 # Reports are paced so that no more than this many come in a second.
 _REPORTS_A_SECOND = 50
 _STACKS_SECONDS = 10
 _MOST_STACKS = 64
+# Longer than from one poll to the next, and on to the exit of ranks whose collective has timed out.
+_TIMED_OUT_SECONDS = 120
 
 
 def _older(age: float, by: float) -> float:
@@ -32,6 +42,8 @@ class Collector:
         self._pods_by_rank: dict[int, str] = {}
         self._stacks_from = self._stacks_until = 0.0
         self._straggler = -1
+        # When a collective was last seen to stall, and which ranks waited.
+        self._last_stall: tuple[float, Stall, set[int]] | None = None
         self._report_after_seconds = float("inf")
 
     @property
@@ -98,15 +110,38 @@ class Collector:
             awaited = {group.pod for group in stall.awaited if output_ages.get(group.pod, -1) >= 0}
             busy = (m for m in members if m.pod in awaited and not m.process.waits and not m.process.state)
             ages = [max(output_ages[member.pod], member.process.moved_age) for member in busy]
+        progress = self._progress(now)
+        if timed_out := self._timed_out_stall(members, progress, now):
+            stall = timed_out
+        elif stall and stall.kind != figures.RENDEZVOUS:
+            self._last_stall = now, stall, analysis.waiting_ranks(members)
+        else:
+            self._last_stall = None
         return Summary(
             self._attempt,
             len(pods),
             active_age,
             _youngest(ages),
-            self._progress(now),
+            progress,
             (stall,) if stall else (),
             (straggler,) if straggler else (),
         )
+
+    def _timed_out_stall(
+        self, members: list[Member], progress: tuple[Progress, ...], now: float
+    ) -> Stall | None:
+        """Ranks time out one by one, and the first to leave is not the one that the others waited for.
+
+        It has lasted 0 seconds, so that it explains a time-out but is not reported: it may only have ended.
+        """
+        if self._last_stall is None:
+            return None
+        seen_at, stall, waited = self._last_stall
+        ago = now - seen_at
+        has_stepped = any(0 <= each.last_step_age < ago for each in progress)
+        if ago > _TIMED_OUT_SECONDS or has_stepped or not analysis.have_only_given_up(members, waited, ago):
+            return None
+        return stall._replace(seconds=0.0)
 
     def _progress(self, now: float) -> tuple[Progress, ...]:
         """That of the pod to which the script reports, or else of the one that has stepped last."""
