@@ -11,7 +11,7 @@ import aiohttp
 from hack.bench import kubelet
 from hack.bench.finished import copy_job, run_to_success
 from hack.bench.stage import NAMESPACE, new_stage, peak_mib
-from hack.bench.wire import Watch, creation, in_parallel
+from hack.bench.wire import IN_FLIGHT, Watch, creation, in_parallel
 from hack.bench.workload import children, pod_names, pytorchjob
 from tests.support.waiting import until
 
@@ -50,6 +50,8 @@ async def _watched(stage):
             await asyncio.sleep(SMALL_JOB_EVERY_SECONDS)
 
     async with Watch(stage.world, "pods", OTHERS) as watch:
+        # The benchmark's own TLS handshakes would hold its loop, and so count as the operator's delay.
+        await asyncio.gather(*(stage.world.send("GET", "/version") for _ in range(IN_FLIGHT + 1)))
         with stage.operator(wait=False, leader_elect=True) as operator:
             await until(lambda: operator.probe("/healthz") == 200)
             began = time.perf_counter()

@@ -102,6 +102,8 @@ async def new_stage():
     with ApiServer() as server:
         stage = Stage(server)
         async with stage.world:
+            # The API server holds each create of a job for 2 s, until its CRD is 2 s old.
+            await asyncio.sleep(2)
             yield stage
 
 
