@@ -4,6 +4,7 @@ A restart raises the number, and pods carry it as a label, so any pod with a low
 This is a stored format: add keys, and never change what one means.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pytorchjob_operator.api.attempt_parts import (
@@ -131,6 +132,10 @@ class Attempt:
         """When the back-off of a rank that has no pod ends."""
         backoff = self.rank_backoffs.get(rank)
         return max(self.not_before or 0, backoff.not_before if backoff else 0)
+
+    def pods_due_at(self, ranks: Iterable[int]) -> dict[int, float]:
+        due_at = dict.fromkeys(ranks, self.not_before or 0.0)
+        return due_at | {rank: self.pod_due_at(rank) for rank in self.rank_backoffs if rank in due_at}
 
     def to_json(self) -> Json:
         stored: Json = {

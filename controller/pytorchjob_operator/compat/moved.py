@@ -36,6 +36,8 @@ MOVED: dict[str, tuple[str, dict[str, str]]] = {
     "runtime.watches": ("runtime.watch.watches", {}),
     "runtime.workers": ("runtime.reconcile.workers", {}),
 }
+# A second module that has some of the old one's names.
+_SPLIT_OFF = {"runtime.reconciler": "runtime.reconcile.tallies"}
 
 
 class _MovedModules:
@@ -53,11 +55,15 @@ class _MovedModules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        path, renamed = MOVED[module.__name__.removeprefix(_PACKAGE)]
+        old_path = module.__name__.removeprefix(_PACKAGE)
+        path, renamed = MOVED[old_path]
         if hasattr(module, "__path__"):
             return
         names = {
-            name: value for name, value in vars(import_module(_PACKAGE + path)).items() if name[0] != "_"
+            name: value
+            for source in (_SPLIT_OFF.get(old_path, path), path)
+            for name, value in vars(import_module(_PACKAGE + source)).items()
+            if name[0] != "_"
         }
         vars(module).update(names | {old: names[new] for old, new in renamed.items()})
 

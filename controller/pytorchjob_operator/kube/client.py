@@ -23,8 +23,7 @@ from pytorchjob_operator.kube.transport import REQUEST_SECONDS, Request, Transpo
 from pytorchjob_operator.kube.write_slots import WriteSlots
 
 # A parsed page takes up to ten times its text, and is the peak of the process's memory. One that turns out to
-# be
-# longer is asked for again, with fewer objects.
+# be longer is asked for again, with fewer objects.
 PAGE_SIZE, PAGE_BYTES = 250, 2 * 2**20
 METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 # How long after its agreed end a watch is taken to be half-open.
@@ -221,15 +220,18 @@ class Client:
         lane: str | None,
         query: Json | None = None,
     ) -> Json:
-        request = Request(verb, resource.plural, path, query or {}, body=orjson.dumps(body))
+        request = Request(verb, resource.plural, path, query or {})
         if self._brief_replies:
             request.accept = METADATA_ONLY
         if lane is None:  # The lease's: it must not wait for the work that it permits.
+            request.body = orjson.dumps(body)
             return await self._json(request)
         request.guard = self.write_guard
         # The slot is kept while waiting out a Retry-After, so a server that sheds load gets less of it.
         await self.slots.acquire(lane)
         try:
+            # Only now, since hundreds of writes may wait, each with its own copy of the agent.
+            request.body = orjson.dumps(body)
             return await self._json(request)
         finally:
             self.slots.release(lane)

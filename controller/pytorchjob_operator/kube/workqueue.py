@@ -1,11 +1,12 @@
 """The queue between watches and workers.
 
 Adds of one key merge. One worker holds a key at a time, and a key added meanwhile runs again.
-Low-priority keys, such as a first list's, yield to the others but are not starved.
+Low-priority keys, such as a first list's, yield to the others but are not starved. Among the others,
+namespaces take turns, so that a burst in one does not make the rest wait for its end.
 """
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, deque
 
 from pytorchjob_operator.kube.clock import backoff, monotonic
 from pytorchjob_operator.kube.metrics import Metrics
@@ -21,7 +22,8 @@ class WorkQueue:
         self._metrics = metrics or Metrics()
         self._metrics.queue_depth.set_function(self.depth)
         # Each waiting key, with the time when it was added.
-        self._normal: OrderedDict[str, float] = OrderedDict()
+        self._normal: dict[str, float] = {}
+        self._by_namespace: OrderedDict[str, deque[str]] = OrderedDict()
         self._low: OrderedDict[str, float] = OrderedDict()
         self._waiting = asyncio.Semaphore(0)
         self._held: set[str] = set()
@@ -38,9 +40,12 @@ class WorkQueue:
             self._added_while_held.add(key)
         elif key in self._low:
             if not low_priority:
-                self._normal[key] = self._low.pop(key)
+                self._add_normal(key, self._low.pop(key))
         elif key not in self._normal:
-            (self._low if low_priority else self._normal)[key] = monotonic()
+            if low_priority:
+                self._low[key] = monotonic()
+            else:
+                self._add_normal(key, monotonic())
             self._waiting.release()
 
     def add_after(self, key: str, seconds: float) -> None:
@@ -57,7 +62,7 @@ class WorkQueue:
         await self._waiting.acquire()
         self._turns += 1
         low_has_turn = self._low and (not self._normal or self._turns % LOW_PRIORITY_TURN == 0)
-        key, added_at = (self._low if low_has_turn else self._normal).popitem(last=False)
+        key, added_at = self._low.popitem(last=False) if low_has_turn else self._take_normal()
         self._held.add(key)
         self._metrics.queue_wait_seconds.observe(monotonic() - added_at)
         return key
@@ -78,8 +83,19 @@ class WorkQueue:
         """Drop all that waits, once the workers have stopped."""
         for timer in self._timers.values():
             timer.cancel()
-        for keys in (self._timers, self._normal, self._low):
+        for keys in (self._timers, self._normal, self._by_namespace, self._low):
             keys.clear()
+
+    def _add_normal(self, key: str, added_at: float) -> None:
+        self._normal[key] = added_at
+        self._by_namespace.setdefault(key.rpartition("/")[0], deque()).append(key)
+
+    def _take_normal(self) -> tuple[str, float]:
+        namespace, keys = self._by_namespace.popitem(last=False)
+        key = keys.popleft()
+        if keys:
+            self._by_namespace[namespace] = keys
+        return key, self._normal.pop(key)
 
     def _on_timer(self, key: str) -> None:
         del self._timers[key]

@@ -49,7 +49,9 @@ class WriteSlots:
 
     def release(self, lane: str = "") -> None:
         self._in_use -= 1
-        self._in_use_by_namespace -= Counter([_namespace_of(lane)])
+        namespace = _namespace_of(lane)
+        if (others := self._in_use_by_namespace.pop(namespace, 0) - 1) > 0:
+            self._in_use_by_namespace[namespace] = others
         self._hand_out()
 
     def _next_namespace(self) -> str | None:

@@ -3,9 +3,10 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 _QUANTITY = re.compile(
-    r"\+?([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE]([-+]?[0-9]{1,2})|([a-zA-Z]*))"
+    r"\+?([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE]([-+]?[0-9]{1,2})|([a-zA-Z]{0,2}))"
 )
 _SUFFIXES = {
     suffix: Fraction(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)
@@ -16,9 +17,11 @@ _SUFFIXES |= {f"{letter}i": Fraction(1024) ** power for power, letter in enumera
 def parse_quantity(quantity: object) -> Fraction:
     """0 for what is no quantity: the API server will say so when it is given the pod."""
     found = _QUANTITY.fullmatch(str(quantity))
-    if not found:
-        return Fraction(0)
-    number, exponent, suffix = found.groups()
+    return _amount(*found.groups()) if found else Fraction(0)
+
+
+@lru_cache(maxsize=256)
+def _amount(number: str, exponent: str | None, suffix: str) -> Fraction:
     return Fraction(number) * (
         Fraction(10) ** int(exponent) if exponent else _SUFFIXES.get(suffix, Fraction(0))
     )

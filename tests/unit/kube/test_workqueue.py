@@ -92,3 +92,12 @@ async def test_a_cancelled_worker_takes_no_key_with_it():
     queue.add("a")
     first.cancel()
     assert await second == "a"
+
+
+@in_virtual_time
+async def test_namespaces_take_turns():
+    queue = WorkQueue()
+    queue.add("c/1", low_priority=True)
+    for key in ("a/1", "a/2", "a/3", "b/1", "b/2", "c/1"):
+        queue.add(key)
+    assert await drain(queue) == ["a/1", "b/1", "c/1", "a/2", "b/2", "a/3"]

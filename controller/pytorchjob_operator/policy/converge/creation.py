@@ -21,7 +21,7 @@ _MOST_AVOIDED = 20
 
 def create_missing(group: Group, job: Job) -> Writes:
     """Rank 0 goes first: if it is refused, there is no point in making the workers."""
-    due_at = {rank: group.attempt.pod_due_at(rank) for rank in group.missing_ranks}
+    due_at = group.attempt.pods_due_at(group.missing_ranks)
     names_in_use = {pod.name for pod in group.stale_pods}
     due = [rank for rank, time in due_at.items() if time <= group.now]
     ranks = [rank for rank in due if not names_in_use or group.pod_name(rank) not in names_in_use]
@@ -36,8 +36,7 @@ def create_missing(group: Group, job: Job) -> Writes:
     first = 1 if ranks[:1] == [0] else 0
     stages = (
         request,
-        first_services,
-        prerequisites,
+        [*first_services, *prerequisites],
         pods[:first],
         pods[first:],
         other_services,

@@ -6,6 +6,7 @@ that are still empty are right about it. That holds for one pass; the next waits
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Iterator
 
 from pytorchjob_operator.api.job import Job
@@ -24,8 +25,8 @@ log = logging.getLogger(__name__)
 LOOK_EVERY_SECONDS = 0.1
 # Listing thousands of pods keeps a small API server busy for seconds, so jobs that are waiting go first.
 LONGEST_LEAD_SECONDS = 1
-# Beyond this, the writes would only slow the lists down.
-MOST_JOBS = 32
+# Beyond this many at once, the writes would only slow the lists down. No one namespace gets them all.
+MOST_JOBS, MOST_JOBS_OF_A_NAMESPACE = 32, 4
 
 
 class HeadStart:
@@ -59,8 +60,12 @@ class HeadStart:
         return await self._reconciler.reconcile(key)
 
     def _begin_new_jobs(self, passes: asyncio.TaskGroup) -> None:
+        busy = Counter(key.partition("/")[0] for key, task in self._passes.items() if not task.done())
         for key, cached in self._new_jobs():
-            if key not in self._passes and len(self._passes) < MOST_JOBS:
+            if key in self._passes or busy[cached.namespace] >= MOST_JOBS_OF_A_NAMESPACE:
+                continue
+            if busy.total() < MOST_JOBS:
+                busy[cached.namespace] += 1
                 self._passes[key] = passes.create_task(self._first_pass(key, cached))
 
     def _new_jobs(self) -> Iterator[tuple[str, StoredJob]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,7 +17,7 @@ from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.api.settings import Settings
 from pytorchjob_operator.api.status import Diagnosis
 from pytorchjob_operator.kube.client import Client
-from pytorchjob_operator.kube.clock import backoff
+from pytorchjob_operator.kube.clock import backoff, monotonic
 from pytorchjob_operator.kube.errors import ApiError
 from pytorchjob_operator.kube.events import ObjectReference, Recorder
 from pytorchjob_operator.kube.expectations import Expectations
@@ -30,14 +31,12 @@ from pytorchjob_operator.runtime.reconcile.applier import Applier
 from pytorchjob_operator.runtime.reconcile.decider import Decider
 from pytorchjob_operator.runtime.reconcile.retries import Repeats, Retries
 from pytorchjob_operator.runtime.reconcile.status_writer import StatusWriter
+from pytorchjob_operator.runtime.reconcile.tallies import Tallies
 from pytorchjob_operator.runtime.watch.observer import Observer
 from pytorchjob_operator.runtime.watch.stored_job import JOBS, StoredJob, host_port, read_job
 
 log = logging.getLogger(__name__)
 
-TALLY_INTERVAL_SECONDS = 1.0
-# A job's status costs the API server as much as three pods, so in a rush the tallies give way.
-CONGESTED_TALLY_INTERVAL_SECONDS = 30.0
 # A job may take this share of the event loop for deciding. Changes that come meanwhile merge into one pass.
 DECIDING_SHARE = 0.1
 OTHER_LISTS_SECONDS = 3
@@ -59,7 +58,7 @@ class JobMemory:
 
     job_uid: str
     probes: JobProbes
-    status_written_at: float = 0
+    status_written_at: float = -math.inf
     next_pass_at: float = 0
     create_retries: Retries = field(default_factory=Retries)
     change_retries: Retries = field(default_factory=Retries)
@@ -89,6 +88,7 @@ class Reconciler:
         self._expectations = Expectations()
         self._decider = Decider(settings)
         self._statuses = StatusWriter(client)
+        self._tallies = Tallies(queue)
         self._memories: dict[str, JobMemory] = {}
         self.informers: list[Informer[Any]] = self._observer.informers
 
@@ -123,6 +123,7 @@ class Reconciler:
 
     def close(self) -> None:
         self._decider.close()
+        self._tallies.close()
         for memory in self._memories.values():
             memory.probes.cancel()
 
@@ -217,6 +218,7 @@ class Reconciler:
 
     def _forget(self, key: str) -> None:
         self._statuses.refused_keys.discard(key)
+        self._tallies.forget(key)
         if memory := self._memories.pop(key, None):
             memory.probes.cancel()
 
@@ -236,13 +238,11 @@ class Reconciler:
     async def _carry_out(self, key: str, stored: Json, plan: Plan, memory: JobMemory) -> list[float]:
         waits = []
         if plan.status is not None:
-            congested = self._client.slots.congested
-            interval = CONGESTED_TALLY_INTERVAL_SECONDS if congested else TALLY_INTERVAL_SECONDS
-            early_by = memory.status_written_at + interval - time.monotonic()
-            if plan.status_can_wait and early_by > 0:
-                waits.append(min(early_by, 3 * TALLY_INTERVAL_SECONDS))
+            early_by = self._tallies.wait_for(key, memory.status_written_at) if plan.status_can_wait else 0
+            if early_by > 0:
+                waits.append(early_by)
             elif await self._write_status(key, stored, plan.status):
-                memory.status_written_at = time.monotonic()
+                memory.status_written_at = monotonic()
                 self._record(stored, plan.events)
             else:
                 return [1.0]
@@ -282,6 +282,8 @@ class Reconciler:
         applier = Applier(self._client, self._expectations, self._observer.watches(key), key, memory.job_uid)
         applier.config_map = memory.config_map
         await applier.apply(plan)
+        if self._client.slots.congested:
+            self._tallies.note_rush()
         memory.config_map = applier.config_map
         self._record(stored, applier.events)
         memory.change_retries.note(applier.change_refusal, applier.change_doubt, time.monotonic())
