@@ -132,13 +132,20 @@ class Oracle:
         limit = self.world.job["spec"]["runPolicy"].get("backoffLimit")
         # Ranks that restart alone can use up the limit together.
         unjudged = [
-            x for x in self._of(failure["attempt"]) if not x.is_judged and "counted" in self._costs(x, before)
+            x
+            for x in self._of(failure["attempt"])
+            if not x.is_judged and ("counted" in self._costs(x, before) or self._is_overwritten(x))
         ]
         alone = self.world.restarts_alone or any(each.in_place for each in explanations)
         due = max(len(unjudged), 1) if alone else 1
         is_over_limit = "counted" in costs and limit is not None and before["countedRestarts"] + due > limit
         require("final" in costs or is_over_limit, "the job failed with restarts left")
         self._check_root(failure)
+
+    def _is_overwritten(self, happening):
+        """A kubelet shows only the last exit code of a container that it restarts."""
+        runs = [each for each in self.happenings if each.uid == happening.uid and each.in_place]
+        return any(each is happening for each in runs[:-1])
 
     def _check_root(self, failure):
         """In a group that restarts as one, the root is not a rank that only came after the true one."""
