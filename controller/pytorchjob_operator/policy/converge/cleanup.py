@@ -33,6 +33,9 @@ def clean_up(group: Group, verdict: State) -> Writes:
             parts.append(_stop_pods(group, group.observed.pods))
         elif job.clean_pod_policy == "None" and group.queue.is_held:
             parts.append(remove_pods(group, (pod for pod in group.observed.pods if pod.is_live)))
+        elif job.clean_pod_policy == "None":
+            # Their command never ran, and the kubelet would restart them for ever.
+            parts.append(_stop_pods(group, (pod for pod in group.observed.pods if pod.agent_fault)))
     return combined(*parts)
 
 

@@ -59,12 +59,23 @@ def judge_success(group: Group) -> Judgement:
     if _finished_without_a_disrupted_rank(group):
         return Judgement(RestartGroup(None))
     read = logs_to_read(group, group.losses)
-    settled_at = (group.attempt.finish_seen_at or group.now) + SUCCESS_SETTLE_SECONDS
+    settled_at = _finish_seen_at(group) + SUCCESS_SETTLE_SECONDS
     if group.now < settled_at and _awaits_a_report(group):
         return Judgement(SuccessPending(), settled_at, requests_for(read))
     if any(map(is_unread, read)):
         return Judgement(SuccessPending(), requests=requests_for(read))
     return Judgement(Succeed(_first_failure(group.losses)), requests=requests_for(read))
+
+
+def _finish_seen_at(group: Group) -> float:
+    """Any worker can end an elastic job, and the one that was seen to may since have proved disrupted."""
+    seen_at = group.attempt.finish_seen_at or group.now
+    if group.node_range is None:
+        return seen_at
+    pods = (group.pod_of(rank) for rank in group.finished)
+    first = min(((pod and pod.training.exit and pod.training.exit.time) or 0 for pod in pods), default=0)
+    # A node's clock may be far ahead of ours.
+    return first if seen_at < first <= group.now else seen_at
 
 
 def _finished_without_a_disrupted_rank(group: Group) -> bool:

@@ -263,6 +263,15 @@ def test_an_image_that_cannot_run_the_agent_runs_without_it_at_no_cost(policy, f
     assert said in event.message
 
 
+def test_a_pod_whose_agent_cannot_run_is_not_left_to_restart_after_the_verdict():
+    world = World(job(container=COMMAND, run_policy={"activeDeadlineSeconds": 60, "cleanPodPolicy": "None"}))
+    world.settle().update(Kind.POD, "train-master-0", {"spec": {"nodeName": "node"}})
+    assert world.wait(61).state == "Failed"
+    world.report("master-0", without_python).settle()
+    stopped = [name for name, pod in world.pods.items() if "activeDeadlineSeconds" in pod["spec"]]
+    assert stopped == ["master-0"]
+
+
 @pytest.mark.parametrize(
     ("kind", "said"),
     [

@@ -80,6 +80,14 @@ def test_ranks_that_save_and_exit_0_in_a_nodes_shutdown_have_not_succeeded(order
     assert (world.state, world.counts, world.root) == ("Restarting", (1, 0), (order[0], "NodeLost"))
 
 
+def test_a_second_shutdown_gets_its_own_time_to_be_reported():
+    world = World(elastic_job(workers=4)).start().report("worker-3", kubelet.stopping).settle()
+    world.report("worker-3", kubelet.shut_down)
+    world.now += 100
+    world.report("worker-2", kubelet.stopping).restart_operator().settle().wait(1)
+    assert world.report("worker-2", kubelet.shut_down).settle().wait(10).state == "Running"
+
+
 def test_a_shutdown_undoes_a_success_that_waits_for_a_sidecar_but_not_one_from_long_before():
     def after(seconds):
         world = World(job(workers=0, policy="ExitCode", sidecars=[{"name": "upload", "image": "u"}])).start()
