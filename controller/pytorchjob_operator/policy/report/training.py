@@ -83,7 +83,8 @@ def loss_not_finite(situation: Situation) -> Diagnosis | None:
 def _as_last_known(situation: Situation, *reasons: Reason) -> Diagnosis | None:
     """A newly started operator has no figures yet, which does not mean that all is well."""
     group, before = situation.group, situation.group.status.diagnosis
-    is_unknown = live_summary(group) is None and not group.attempt.live_error and 0 in group.training
+    agent = group.current_pods[0].agent if 0 in group.training else None
+    is_unknown = agent and agent.port and live_summary(group) is None and not group.attempt.live_error
     is_same_run = situation.judged.phase is Phase.RUNNING and not situation.advanced.recorded
     return before if is_unknown and is_same_run and before and before.reason in reasons else None
 
