@@ -81,7 +81,15 @@ class Cluster:
             self.api.create(yaml.safe_load(volume.replace("@NAMESPACE@", namespace)))
         elif storage_class := os.environ.get("E2E_STORAGE_CLASS"):
             claim["spec"]["storageClassName"] = storage_class
-        self.api.create(claim, namespace)
+        name = self.api.create(claim, namespace)["metadata"]["name"]
+        # A job that came sooner would rightly be warned of its volume. Elsewhere, binding may need a pod.
+        if self.is_ours:
+            wait_for(
+                lambda: (
+                    self.api.get("v1/persistentvolumeclaims", name, namespace)["status"]["phase"] == "Bound"
+                ),
+                f"the claim {name} to be bound",
+            )
 
 
 def _was_handed_over():
