@@ -2,13 +2,18 @@
 
 from functools import partial
 
+import orjson
+
 from hack.bench.stage import NAMESPACE
 from hack.bench.turns import take_turns, time_until_pods
-from hack.bench.wire import Watch, creation
+from hack.bench.wire import Watch, creation, in_parallel
 from hack.bench.workload import children, indexed_job, pytorchjob
+from tests.support.api import path_of
 
 LIFTED = ("--kube-api-qps=100000", "--kube-api-burst=100000")
 NO_AGENT = {"pytorchjob-operator/agent": "false"}
+# The contender `least` is the bare client, plus what no operator can do without: these watches, and statuses.
+WATCHED = ("pytorchjobs", "pods", "services")
 
 
 async def by_operator(stage, job, pods, **which):
@@ -16,9 +21,9 @@ async def by_operator(stage, job, pods, **which):
         return await time_until_pods(stage, pods, lambda: stage.world.create(job))
 
 
-async def by_bare_client(stage, objects, pods):
+async def by_bare_client(stage, objects, pods, watches=()):
     requests = [creation(obj) for obj in objects]
-    async with stage.bare_client() as bare:
+    async with stage.bare_client() as bare, bare.watching(watches, NAMESPACE):
         return await time_until_pods(stage, pods, lambda: bare.send_all(requests))
 
 
@@ -39,6 +44,10 @@ async def one_job(stage, scale):
     for size, rounds in ((10, 3), (100, 3), (1000, 5), (10_000, 1)):
         pods = scale(size)
         job = pytorchjob("one", pods)
+        comparisons = {
+            "release_1": partial(by_operator, stage, job, pods, release_1=True),
+            "least": partial(by_bare_client, stage, [job, *children(job)], pods, WATCHED),
+        }
         seconds = await take_turns(
             stage,
             f"{pods} pods",
@@ -46,7 +55,7 @@ async def one_job(stage, scale):
             operator=partial(by_operator, stage, job, pods),
             bare=partial(by_bare_client, stage, [c for c in children(job) if c["kind"] == "Pod"], pods),
             job_lifted=partial(by_job_controller, stage, pods, LIFTED),
-            **({"release_1": partial(by_operator, stage, job, pods, release_1=True)} if size == 1000 else {}),
+            **(comparisons if size == 1000 else {}),
         )
         if size <= 1000:  # At its 20 requests a second, 10,000 pods take over eight minutes.
             slow = partial(by_job_controller, stage, pods, ())
@@ -62,24 +71,43 @@ async def many_jobs(stage, scale):
     jobs = [pytorchjob(name, 4) for name in names]
     objects = [obj for job in jobs for obj in (job, *children(job))]
     services = sum(obj["kind"] == "Service" for obj in objects)
+    status = await _first_status(stage, jobs[0])
 
-    async def time_until_all(wire, objects):
-        requests = [creation(obj) for obj in objects]
+    async def time_until_all(send):
         async with Watch(stage.world, "services", NAMESPACE) as watch:
 
-            async def send():
-                await wire.send_all(requests)
+            async def send_and_see():
+                await send()
                 await watch.until(lambda: len(watch.objects) == services)
 
-            return await time_until_pods(stage, 4 * len(jobs), send)
+            return await time_until_pods(stage, 4 * len(jobs), send_and_see)
 
     async def operator(jobs=jobs, **which):
         with stage.operator(**which):
-            return await time_until_all(stage.world, jobs)
+            return await time_until_all(partial(stage.world.send_all, [creation(job) for job in jobs]))
 
     async def bare():
         async with stage.bare_client() as client:
-            return await time_until_all(client, objects)
+            return await time_until_all(partial(client.send_all, [creation(obj) for obj in objects]))
+
+    async def least():
+        async def start(job):
+            metadata = (await client.create(job))["metadata"]
+            name = metadata["name"]
+            metadata = {key: metadata[key] for key in ("name", "uid", "resourceVersion")}
+            body = {
+                "apiVersion": job["apiVersion"],
+                "kind": job["kind"],
+                "metadata": metadata,
+                "status": status,
+            }
+            await client.send("PUT", path_of("pytorchjobs", NAMESPACE, name, "status"), orjson.dumps(body))
+            for request in requests[name]:
+                await client.send(*request)
+
+        requests = {name: list(map(creation, children(job))) for name, job in zip(names, jobs, strict=True)}
+        async with stage.bare_client() as client, client.watching(WATCHED, NAMESPACE):
+            return await time_until_all(partial(in_parallel, jobs, start))
 
     return await take_turns(
         stage,
@@ -87,6 +115,15 @@ async def many_jobs(stage, scale):
         5,
         operator=operator,
         bare=bare,
+        least=least,
         release_1=partial(operator, release_1=True),
         no_agent=partial(operator, [pytorchjob(name, 4, annotations=NO_AGENT) for name in names]),
     )
+
+
+async def _first_status(stage, job):
+    with stage.operator():
+        await time_until_pods(stage, 4, lambda: stage.world.create(job))
+    status = stage.server.api.get("pytorchjobs", job["metadata"]["name"], NAMESPACE)["status"]
+    await stage.wipe()
+    return status

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+import time
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from pathlib import Path
@@ -37,6 +38,9 @@ class Stage:
         self._token = token
         # For users, kubelets and stopwatches.
         self.world = Wire(server, server.token)
+        # Who used how many CPU seconds during the last measurement.
+        self.cpu_used = {}
+        self._operator = None
 
     def bare_client(self):
         """New for each turn, so that it has to open its connections as the others do."""
@@ -47,9 +51,23 @@ class Stage:
         """The real program, at its default settings."""
         env = {"PYTHONPATH": str(_release_1_source())} if release_1 else None
         with Operator(self.kubeconfig, leader_elect=leader_elect, env=env) as operator:
+            self._operator = operator
             yield operator.wait_ready() if wait else operator
+            self._operator = None
             if errors := operator.records("error"):
                 raise RuntimeError(f"The operator logged errors, the first being {errors[0]}")
+
+    @contextmanager
+    def counting_cpu(self):
+        def so_far():
+            processes = {"api_server": self.server.process, "etcd": self.server.etcd, "operator": operator}
+            others = {name: cpu_seconds(process) for name, process in processes.items() if process}
+            return others | {"benchmark": time.process_time()}
+
+        operator = self._operator
+        before = so_far()
+        yield
+        self.cpu_used = {name: seconds - before[name] for name, seconds in so_far().items()}
 
     async def wipe(self):
         """Straight from etcd, which takes a moment where the API would take as long as the measurement."""

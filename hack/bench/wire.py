@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 import time
+from contextlib import asynccontextmanager
 
 import aiohttp
 import orjson
@@ -39,6 +40,23 @@ class Wire:
 
     def watch_metadata(self, url):
         return self._session.get(url, headers=METADATA_ONLY, raise_for_status=True)
+
+    @asynccontextmanager
+    async def watching(self, plurals, namespace):
+        """Whole objects, as a controller must have them. They are read, and not parsed."""
+
+        async def discard(reply):
+            async with reply:
+                async for _ in reply.content.iter_any():
+                    pass
+
+        urls = [f"{path_of(plural, namespace)}?watch=true&resourceVersion=0" for plural in plurals]
+        replies = [await self._session.get(url, raise_for_status=True) for url in urls]
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(discard(reply)) for reply in replies]
+            yield
+            for task in tasks:
+                task.cancel()
 
     async def send(self, method, path, body=None):
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
