@@ -36,3 +36,8 @@ def key_of(obj: Json) -> str:
     metadata = obj["metadata"]
     namespace = metadata.get("namespace")
     return f"{namespace}/{metadata['name']}" if namespace else str(metadata["name"])
+
+
+def namespace_of(key: str) -> str:
+    """Empty for a key that has none."""
+    return key.rpartition("/")[0]

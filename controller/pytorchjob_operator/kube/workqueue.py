@@ -10,6 +10,7 @@ from collections import OrderedDict, deque
 
 from pytorchjob_operator.kube.clock import backoff, monotonic
 from pytorchjob_operator.kube.metrics import Metrics
+from pytorchjob_operator.kube.resources import namespace_of
 
 FIRST_RETRY_SECONDS = 0.05
 # Short, because most failures are the server's, and work should resume soon after it does.
@@ -88,7 +89,7 @@ class WorkQueue:
 
     def _add_normal(self, key: str, added_at: float) -> None:
         self._normal[key] = added_at
-        self._by_namespace.setdefault(key.rpartition("/")[0], deque()).append(key)
+        self._by_namespace.setdefault(namespace_of(key), deque()).append(key)
 
     def _take_normal(self) -> tuple[str, float]:
         namespace, keys = self._by_namespace.popitem(last=False)

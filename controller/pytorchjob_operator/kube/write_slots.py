@@ -10,6 +10,7 @@ import asyncio
 from collections import Counter, OrderedDict, deque
 
 from pytorchjob_operator.kube.clock import monotonic
+from pytorchjob_operator.kube.resources import namespace_of
 
 _RESERVED_SHARE = 8
 
@@ -34,11 +35,11 @@ class WriteSlots:
         return sum(map(len, self._waiting.values())) > self._concurrency
 
     def is_waiting(self, lane: str) -> bool:
-        return lane in self._waiting.get(_namespace_of(lane), ())
+        return lane in self._waiting.get(namespace_of(lane), ())
 
     async def acquire(self, lane: str) -> None:
         turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(_namespace_of(lane), OrderedDict()).setdefault(lane, deque()).append(turn)
+        self._waiting.setdefault(namespace_of(lane), OrderedDict()).setdefault(lane, deque()).append(turn)
         self._hand_out()
         try:
             await turn
@@ -49,7 +50,7 @@ class WriteSlots:
 
     def release(self, lane: str = "") -> None:
         self._in_use -= 1
-        namespace = _namespace_of(lane)
+        namespace = namespace_of(lane)
         if (others := self._in_use_by_namespace.pop(namespace, 0) - 1) > 0:
             self._in_use_by_namespace[namespace] = others
         self._hand_out()
@@ -85,7 +86,3 @@ class WriteSlots:
     def _on_timer(self) -> None:
         self._timer = None
         self._hand_out()
-
-
-def _namespace_of(lane: str) -> str:
-    return lane.rpartition("/")[0]

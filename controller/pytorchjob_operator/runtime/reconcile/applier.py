@@ -20,7 +20,7 @@ from pytorchjob_operator.api.text import one_line, some_of
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.errors import ApiError
 from pytorchjob_operator.kube.expectations import Expectations
-from pytorchjob_operator.kube.resources import CONFIG_MAPS
+from pytorchjob_operator.kube.resources import CONFIG_MAPS, namespace_of
 from pytorchjob_operator.policy.observed import Refusal
 from pytorchjob_operator.policy.plan import Delete, Event, Kind, Patch, Plan
 from pytorchjob_operator.runtime.watch.watches import Watches
@@ -57,7 +57,7 @@ class Applier:
 
     @property
     def _namespace(self) -> str:
-        return self.key.partition("/")[0]
+        return namespace_of(self.key)
 
     async def apply(self, plan: Plan) -> None:
         width = 1 if self.client.slots.congested else self.client.max_concurrent_writes

@@ -1,13 +1,21 @@
 """Writes a job's status, and knows whether the installed CRD can hold it."""
 
+import asyncio
 import logging
+from weakref import WeakValueDictionary
+
+import orjson
 
 from pytorchjob_operator.api.names import API_VERSION, KIND, Json
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.errors import ApiError
+from pytorchjob_operator.kube.resources import namespace_of
 from pytorchjob_operator.runtime.watch.stored_job import JOBS
 
 log = logging.getLogger(__name__)
+
+# Each write of a job costs the server time for every label and annotation, and thousands of them are slow.
+LARGE_METADATA_BYTES = 64 * 1024
 
 
 class StatusWriter:
@@ -16,8 +24,16 @@ class StatusWriter:
         self.refused_keys: set[str] = set()
         self._client = client
         self._has_warned = False
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def write(self, key: str, stored: Json, status: Json) -> Json:
+        """A namespace's jobs with large metadata take turns, so that they cannot fill the server's CPUs."""
+        if len(orjson.dumps(stored["metadata"])) < LARGE_METADATA_BYTES:
+            return await self._write(key, stored, status)
+        async with self._turns.setdefault(namespace_of(key), asyncio.Lock()):
+            return await self._write(key, stored, status)
+
+    async def _write(self, key: str, stored: Json, status: Json) -> Json:
         """Under the CRD of an earlier release, a status is stored without the fields that it lacks."""
         metadata = {
             name: stored["metadata"][name] for name in ("name", "namespace", "uid", "resourceVersion")

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable
 
 from pytorchjob_operator.kube.errors import ApiError
+from pytorchjob_operator.kube.resources import namespace_of
 from pytorchjob_operator.kube.workqueue import WorkQueue
 from pytorchjob_operator.runtime.metrics.process import ProcessMetrics
 
@@ -49,7 +50,7 @@ async def run_workers(queue: WorkQueue, reconcile: Reconcile, metrics: ProcessMe
     async with asyncio.TaskGroup() as workers:
         while True:
             key = await queue.get()
-            namespace = key.rpartition("/")[0]
+            namespace = namespace_of(key)
             backlogs[namespace].append(key)
             if busy[namespace] < WORKERS:
                 busy[namespace] += 1

@@ -8,6 +8,7 @@ from pytorchjob_operator.api.names import Json
 from pytorchjob_operator.api.settings import Settings
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.informer import Informer
+from pytorchjob_operator.kube.resources import namespace_of
 from pytorchjob_operator.kube.workqueue import WorkQueue
 from pytorchjob_operator.policy.observed import Child, Observed
 from pytorchjob_operator.policy.pod import Pod
@@ -66,7 +67,7 @@ class Observer:
         ]
 
     def watches(self, key: str) -> Watches:
-        return self._watches.get(None) or self._watches[key.partition("/")[0]]
+        return self._watches.get(None) or self._watches[namespace_of(key)]
 
     @property
     def all_watches(self) -> list[Watches]:
@@ -141,7 +142,7 @@ class Observer:
                 self._queue.add(job_key)
         if old and new is None and old.job_uid not in self._keys_by_uid:
             # A later job of the same name may be waiting for the name.
-            self._wake_if_known(f"{key.partition('/')[0]}/{old.job_name}")
+            self._wake_if_known(f"{namespace_of(key)}/{old.job_name}")
 
     def _node_changed(self, name: str | None) -> None:
         for uid in self._children.jobs_with_pods_on(name):
