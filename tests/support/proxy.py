@@ -14,6 +14,8 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from tests.support.waiting import until
+
 VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
@@ -34,6 +36,8 @@ class Call:
 @dataclass
 class Fault:
     delay: float = 0
+    # Hold the call until this is set.
+    until: threading.Event | None = None
     # Answer with this status without asking the server. A watch gets a 410 as an event, as it really would.
     refuse: int | None = None
     retry_after: int | None = None
@@ -112,6 +116,8 @@ class FaultyProxy:
         rule = self.rule
         fault = (rule and rule(call)) or Fault()
         await (self._loop.create_future() if fault.hang else asyncio.sleep(fault.delay))
+        if fault.until:
+            await until(fault.until.is_set, within=120)
         if fault.refuse:
             return _refusal(call, fault)
         body = body if fault.body is None else json.dumps(fault.body)

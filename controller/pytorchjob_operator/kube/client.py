@@ -95,6 +95,17 @@ class Client:
             if not query["continue"]:
                 return
 
+    async def version_if_empty(
+        self, resource: Resource, namespace: str | None, labels: str | None, fields: str | None
+    ) -> str:
+        """The version of the server's own cache, which may lag behind etcd; "" if anything in it matches."""
+        query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": "0"}
+        request = Request("list", resource.plural, resource.path(namespace), query)
+        text = await self._read_up_to(request, PAGE_BYTES)
+        if len(text) >= PAGE_BYTES or (page := _decode(text)).get("items"):
+            return ""
+        return str(page["metadata"]["resourceVersion"])
+
     async def current_version(self, resource: Resource, namespace: str | None) -> str:
         request = Request("list", resource.plural, resource.path(namespace), {"limit": 1})
         return str((await self._json(request))["metadata"]["resourceVersion"])
@@ -109,10 +120,12 @@ class Client:
         *,
         since: str,
         seconds: int,
+        bookmarks: bool = True,
     ) -> AsyncIterator[AsyncIterator[Json]]:
         """Watch events after the resourceVersion `since`. An ERROR event is raised as an ApiError."""
         query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": since}
-        query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        query |= {"watch": "true", "timeoutSeconds": str(seconds)}
+        query["allowWatchBookmarks"] = "true" if bookmarks else None
         request = Request("watch", resource.plural, resource.path(namespace), query)
         async with self._transport.stream(request, seconds + WATCH_SLACK_SECONDS) as content:
             yield _events(content)
@@ -223,18 +236,18 @@ class Client:
         request = Request(verb, resource.plural, path, query or {})
         if self._brief_replies:
             request.accept = METADATA_ONLY
-        if lane is None:  # The lease's: it must not wait for the work that it permits.
-            request.body = orjson.dumps(body)
-            return await self._json(request)
-        request.guard = self.write_guard
-        # The slot is kept while waiting out a Retry-After, so a server that sheds load gets less of it.
-        await self.slots.acquire(lane)
+        # The lease's writes have no lane: they must not wait for the work that they permit.
+        if lane is not None:
+            request.guard = self.write_guard
+            # The slot is kept while waiting out a Retry-After, so a server that sheds load gets less of it.
+            await self.slots.acquire(lane)
         try:
             # Only now, since hundreds of writes may wait, each with its own copy of the agent.
             request.body = orjson.dumps(body)
             return await self._json(request)
         finally:
-            self.slots.release(lane)
+            if lane is not None:
+                self.slots.release(lane)
 
     async def _read_up_to(self, request: Request, most_bytes: float) -> bytearray:
         """It stops with the chunk that reaches the limit."""

@@ -35,6 +35,9 @@ class Informer(Cache[T]):
     `on_change(key, old, new, initial)` follows each change; `initial` marks the first list's.
     An `optional` resource that is forbidden or not installed counts as synced, empty and not `available`,
     and is tried again; `on_availability` is called when that changes.
+
+    `usually_empty` is for objects that nobody makes any more: the first list trusts the server's cache if
+    that has none. A current list may scan all of etcd, while flow control holds back our other requests.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class Informer(Cache[T]):
         field_selector: str | None = None,
         optional: bool = False,
         on_availability: Callable[[], None] | None = None,
+        usually_empty: bool = False,
     ) -> None:
         super().__init__(transform, on_change)
         self.resource = resource
@@ -59,7 +63,7 @@ class Informer(Cache[T]):
         self._client = client
         self._scope = (resource, namespace, label_selector, field_selector)
         self._watch_seconds = EVENT_WATCH_SECONDS if resource == EVENTS else WATCH_SECONDS
-        self._optional = optional
+        self._optional, self._usually_empty = optional, usually_empty
         self._on_availability = on_availability
         self._synced = asyncio.Event()
         self._tried, self._retry_now = asyncio.Event(), asyncio.Event()
@@ -128,11 +132,14 @@ class Informer(Cache[T]):
     async def _list(self) -> None:
         snapshot: Snapshot[T] = {}
         version = ""
-        async for page in self._client.pages(*self._scope):
-            self._progress_at = monotonic()
-            version = page["metadata"]["resourceVersion"]
-            while page["items"]:
-                self.add_to_snapshot(snapshot, page["items"].pop())
+        if self._usually_empty and not self.synced:
+            version = await self._client.version_if_empty(*self._scope)
+        if not version:
+            async for page in self._client.pages(*self._scope):
+                self._progress_at = monotonic()
+                version = page["metadata"]["resourceVersion"]
+                while page["items"]:
+                    self.add_to_snapshot(snapshot, page["items"].pop())
         self.version, self.error, self._may_be_ahead = version, "", False
         self._settle(snapshot, available=True)
 

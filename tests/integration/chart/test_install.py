@@ -1,6 +1,7 @@
 """Helm's life cycle on a real API server: the CRD and its stored jobs outlive everything."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -14,7 +15,17 @@ from tests.support.other_projects import each_source
 
 pytestmark = pytest.mark.usefixtures("no_crd")
 
-OUR_SPEC = yaml.load(CRD_FILE.read_text(), yaml.CSafeLoader)["spec"]
+
+@pytest.fixture
+def as_stored(apiserver):
+    """A manifest without what this server drops, as under the Argo CD example's `ignoreDifferences`."""
+    selectable = re.compile(r" +selectableFields:\n( +- .*\n)+")
+    return lambda text: selectable.sub("", text) if apiserver.version == "1.30" else text
+
+
+@pytest.fixture
+def our_versions(as_stored):
+    return yaml.load(as_stored(CRD_FILE.read_text()), yaml.CSafeLoader)["spec"]["versions"]
 
 
 def installed_versions(api):
@@ -26,7 +37,9 @@ def create_job(api, namespace):
     return api.create(job(), namespace)
 
 
-def test_the_crd_upgrades_with_the_chart_and_survives_uninstall(each_helm, cluster, api, tmp_path):
+def test_the_crd_upgrades_with_the_chart_and_survives_uninstall(
+    each_helm, cluster, api, tmp_path, our_versions
+):
     newer = shutil.copytree(CHART, tmp_path / "newer")
     (newer / "files/pytorchjobs.yaml").write_text(CRD_FILE.read_text().replace("name: Ready", "name: Up"))
 
@@ -35,7 +48,7 @@ def test_the_crd_upgrades_with_the_chart_and_survives_uninstall(each_helm, clust
     cluster.helm(each_helm, "upgrade", RELEASE, newer)
     assert installed_versions(api)[0]["additionalPrinterColumns"][1]["name"] == "Up"
     cluster.helm(each_helm, "rollback", RELEASE)
-    assert installed_versions(api) == OUR_SPEC["versions"]
+    assert installed_versions(api) == our_versions
     cluster.helm(each_helm, "uninstall", RELEASE)
     assert api.list("deployments", cluster.namespace) == []
     cluster.helm(each_helm, "install", RELEASE, CHART)
@@ -44,7 +57,9 @@ def test_the_crd_upgrades_with_the_chart_and_survives_uninstall(each_helm, clust
 
 
 @each_source
-def test_the_chart_takes_over_upstreams_crd_and_keeps_its_jobs(source, each_helm, cluster, api, tmp_path):
+def test_the_chart_takes_over_upstreams_crd_and_keeps_its_jobs(
+    source, each_helm, cluster, api, tmp_path, our_versions
+):
     """The steps of docs/install.md, after the server-side apply by which upstream is installed."""
     (tmp_path / "upstream.json").write_text(json.dumps(source.crd()))
     cluster.kubectl("apply", "--server-side", "--filename", tmp_path / "upstream.json")
@@ -55,7 +70,7 @@ def test_the_chart_takes_over_upstreams_crd_and_keeps_its_jobs(source, each_helm
     flags = {3: ["--take-ownership"], 4: ["--take-ownership", "--force-conflicts"]}[each_helm.major]
     cluster.helm(each_helm, "install", RELEASE, CHART, *flags)
 
-    assert installed_versions(api) == OUR_SPEC["versions"]
+    assert installed_versions(api) == our_versions
     cluster.helm(each_helm, "upgrade", RELEASE, CHART, "--set=logLevel=debug")
     cluster.helm(each_helm, "uninstall", RELEASE)
     kept = api.get("pytorchjobs", "train", cluster.namespace)
@@ -63,15 +78,15 @@ def test_the_chart_takes_over_upstreams_crd_and_keeps_its_jobs(source, each_helm
     assert kept["spec"]["pytorchReplicaSpecs"] == stored["spec"]["pytorchReplicaSpecs"]
 
 
-def test_the_rendered_chart_applies_client_side(helm, cluster, api):
+def test_the_rendered_chart_applies_client_side(helm, cluster, api, our_versions, as_stored):
     """Field case 4, as Argo CD does it."""
     manifest = helm.run("template", RELEASE, CHART, f"--namespace={cluster.namespace}", "--skip-tests")
 
     cluster.kubectl("apply", "--filename=-", stdin=manifest)
 
-    assert installed_versions(api) == OUR_SPEC["versions"]
+    assert installed_versions(api) == our_versions
     # `diff` exits with 1 if the server's defaults would leave the application out of sync.
-    assert cluster.kubectl("diff", "--filename=-", stdin=manifest) == ""
+    assert cluster.kubectl("diff", "--filename=-", stdin=as_stored(manifest)) == ""
 
 
 @pytest.mark.parametrize("values", [None, EVERYTHING], ids=["default", "everything"])

@@ -65,6 +65,43 @@ async def test_an_object_that_loses_the_label_is_gone(inform, api, namespace):
     await until(lambda: not informer.values())
 
 
+def listed_versions(proxy):
+    return [call.query.get("resourceVersion") for call in proxy.calls if call.verb == "list"]
+
+
+async def test_what_is_usually_empty_is_listed_from_the_servers_cache_the_first_time(
+    inform, proxy, api, namespace
+):
+    api.create(config_map("theirs", v="1"), namespace)
+    informer = inform(label_selector="ours=yes", usually_empty=True)
+    await informer.wait_synced()
+    api.create(config_map("ours", {"ours": "yes"}, v="2"), namespace)
+    await until(lambda: informer.changes == [("ours", None, "2", False)])
+    assert listed_versions(proxy) == ["0"]
+
+    proxy.rule = lambda call: Fault(refuse=410) if call.verb == "watch" else None
+    proxy.cut_watches()
+    await until(lambda: len(listed_versions(proxy)) > 2)
+    assert listed_versions(proxy).count("0") == 1
+
+
+@pytest.mark.parametrize("page_bytes", [client_module.PAGE_BYTES, 100])
+async def test_what_is_usually_empty_but_not_here_gets_a_current_list(
+    inform, proxy, api, namespace, monkeypatch, page_bytes
+):
+    monkeypatch.setattr(client_module, "PAGE_BYTES", page_bytes)
+    watcher = inform(label_selector="ours=yes")
+    await watcher.wait_synced()
+    api.create(config_map("ours", {"ours": "yes"}, v="1"), namespace)
+    await until(lambda: watcher.changes)  # So the server's cache has it.
+    proxy.calls.clear()
+
+    informer = inform(label_selector="ours=yes", usually_empty=True)
+    await informer.wait_synced()
+    assert informer.changes == [("ours", None, "1", True)]
+    assert listed_versions(proxy)[:2] == ["0", None]
+
+
 async def test_a_cut_watch_resumes_without_listing_again(inform, proxy, api, namespace):
     informer = inform()
     await until(lambda: proxy.open_watches)

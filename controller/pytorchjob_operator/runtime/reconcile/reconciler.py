@@ -22,6 +22,7 @@ from pytorchjob_operator.kube.errors import ApiError
 from pytorchjob_operator.kube.events import ObjectReference, Recorder
 from pytorchjob_operator.kube.expectations import Expectations
 from pytorchjob_operator.kube.informer import Informer
+from pytorchjob_operator.kube.resources import namespace_of
 from pytorchjob_operator.kube.workqueue import WorkQueue
 from pytorchjob_operator.policy.plan import Event, Plan
 from pytorchjob_operator.render.wiring import chosen_port
@@ -91,13 +92,14 @@ class Reconciler:
         self._tallies = Tallies(queue)
         self._memories: dict[str, JobMemory] = {}
         self.informers: list[Informer[Any]] = self._observer.informers
+        self.all_watches = self._observer.all_watches
 
     async def wait_synced(self) -> None:
         """Until work can begin.
 
         A list that fails, or one that jobs can do without, is not waited for long.
         """
-        for watches in self._observer.all_watches:
+        for watches in self.all_watches:
             for informer in watches.essential:
                 await informer.wait_tried()
         with suppress(TimeoutError):
@@ -110,7 +112,7 @@ class Reconciler:
     @property
     def is_synced(self) -> bool:
         """One namespace that cannot be watched, as after its deletion, leaves the others served."""
-        has_namespace = any(watches.is_synced for watches in self._observer.all_watches)
+        has_namespace = any(watches.is_synced for watches in self.all_watches)
         return has_namespace and all(informer.was_tried for informer in self.informers)
 
     def why_not_ready(self) -> str | None:
@@ -127,14 +129,17 @@ class Reconciler:
         for memory in self._memories.values():
             memory.probes.cancel()
 
-    async def reconcile(self, key: str, *, is_head_start: bool = False) -> float | None:
-        """Returns the seconds after which the job should be looked at again, even if nothing changes."""
-        cached = self._observer.job(key)
+    async def reconcile(self, key: str, *, new_job: StoredJob | None = None) -> float | None:
+        """Returns the seconds after which the job should be looked at again, even if nothing changes.
+
+        A `new_job` has no status and no pods, so it need not wait for the caches.
+        """
+        cached = new_job or self._observer.job(key)
         if cached is None:
             self._forget(key)
             self._expectations.forget(key)
             return None
-        if self._expectations.pending(key) or not (is_head_start or self._observer.watches(key).is_synced):
+        if self._expectations.pending(key) or not (new_job or self._observer.watches(key).is_synced):
             return 1.0
         memory = self._memories.get(key)
         if memory is None or memory.job_uid != cached.uid:
@@ -142,7 +147,7 @@ class Reconciler:
             memory = self._memories[key] = JobMemory(
                 cached.uid, JobProbes(self._client, key, self._queue.add)
             )
-        if (early_by := memory.next_pass_at - time.monotonic()) > 0:
+        if (early_by := memory.next_pass_at - monotonic()) > 0:
             return early_by
         try:
             waits = await self._run_pass(key, cached, memory)
@@ -169,7 +174,7 @@ class Reconciler:
         observed.answers = {**memory.probes.answers}
         decision = await self._decider.decide(cached, stored, observed)
         plan, cost = decision.plan, decision.cpu_seconds
-        memory.next_pass_at = time.monotonic() + cost / DECIDING_SHARE - cost if cost > 0.002 else 0
+        memory.next_pass_at = monotonic() + cost / DECIDING_SHARE - cost if cost > 0.002 else 0
         if cached.whole_digest and not cached.is_finished and (plan.creates or _ends_the_wait(plan)):
             whole = await self._read_whole(key, stored)
             return await self._run_pass(key, whole, memory) if whole else [1.0]
@@ -203,7 +208,7 @@ class Reconciler:
     async def _note_bug(self, key: str, cached: StoredJob, memory: JobMemory, error: Exception) -> None:
         """Backs off, however often the job is woken. The next pass that succeeds replaces the diagnosis."""
         memory.bugs += 1
-        memory.next_pass_at = time.monotonic() + backoff(memory.bugs, 0.05, 30)
+        memory.next_pass_at = monotonic() + backoff(memory.bugs, 0.05, 30)
         if (
             memory.bugs >= BUGS_BEFORE_REPORTING
             and not cached.is_finished
@@ -230,7 +235,7 @@ class Reconciler:
             and refusal.by_earlier_run
             and not self._observer.watches(key)
             .showing(refusal.kind)
-            .get(f"{key.partition('/')[0]}/{refusal.name}")
+            .get(f"{namespace_of(key)}/{refusal.name}")
         )
         if is_free or (generation, omitted) != (memory.create_retries.generation, memory.omitted):
             memory.create_retries, memory.omitted = Retries(generation), omitted
@@ -253,11 +258,9 @@ class Reconciler:
         if not plan.creates:
             memory.config_map = ""
             # A pod that was made and refused all the same must first go, before it is wanted again.
-            if not (plan.deletes or memory.repeats.is_pacing(time.monotonic())):
+            if not (plan.deletes or memory.repeats.is_pacing(monotonic())):
                 memory.create_retries = Retries(memory.create_retries.generation)
-        elif (
-            early_by := max(memory.create_retries.not_before, memory.repeats.not_before) - time.monotonic()
-        ) > 0:
+        elif (early_by := max(memory.create_retries.not_before, memory.repeats.not_before) - monotonic()) > 0:
             waits.append(early_by)
             plan.creates = []
         if plan.deletes or plan.patches or plan.creates:
@@ -286,16 +289,16 @@ class Reconciler:
             self._tallies.note_rush()
         memory.config_map = applier.config_map
         self._record(stored, applier.events)
-        memory.change_retries.note(applier.change_refusal, applier.change_doubt, time.monotonic())
+        memory.change_retries.note(applier.change_refusal, applier.change_doubt, monotonic())
         if plan.creates:
             memory.create_retries.note(
                 applier.refusal,
                 applier.doubt,
-                time.monotonic(),
+                monotonic(),
                 has_progress=applier.has_made_pods and not applier.doubt,
             )
             if applier.first_made:
-                memory.repeats.note(applier.first_made, time.monotonic())
+                memory.repeats.note(applier.first_made, monotonic())
             if memory.create_retries.refusal:
                 return 0
         if applier.error:

@@ -14,6 +14,7 @@ from pytorchjob_operator.policy.plan import Kind
 from pytorchjob_operator.policy.pod import Pod
 from pytorchjob_operator.policy.read_pod import read_pod
 from pytorchjob_operator.render.admission import admission_for
+from pytorchjob_operator.runtime.watch.new_jobs import NewJobs
 from pytorchjob_operator.runtime.watch.stored_job import JOBS, StoredJob, read_job
 
 AUTOSCALERS = Resource("autoscaling/v2", "horizontalpodautoscalers")
@@ -40,18 +41,15 @@ class Watches:
             return Informer(client, resource, transform=transform, on_change=on_child, **scope, **options)
 
         self.jobs = Informer(client, JOBS, transform=read_job, on_change=on_job, **scope)
+        self.new_jobs = NewJobs(client, **scope)
         # By kind, and by whether the objects have only the old generation of labels.
         self._informers: dict[tuple[Kind, bool], Informer[Any]] = {(Kind.JOB, False): self.jobs}
         for old, selector in ((False, CHILD_SELECTOR), (True, OLD_CHILD_SELECTOR)):
+            chosen: dict[str, Any] = {"label_selector": selector, "usually_empty": old}
             self._informers[Kind.POD, old] = Informer(
-                client,
-                PODS,
-                transform=read_pod,
-                on_change=on_pod,
-                label_selector=selector,
-                **scope,
+                client, PODS, transform=read_pod, on_change=on_pod, **chosen, **scope
             )
-            self._informers[Kind.SERVICE, old] = children(Kind.SERVICE, SERVICES, label_selector=selector)
+            self._informers[Kind.SERVICE, old] = children(Kind.SERVICE, SERVICES, **chosen)
         # No job can be judged without these.
         self.essential = list(self._informers.values())
         # Kubeflow's operator put no labels on these two kinds.

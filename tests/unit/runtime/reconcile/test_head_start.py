@@ -1,10 +1,11 @@
 import asyncio
+from functools import partial
 from types import SimpleNamespace
 
 from pytorchjob_operator.api.settings import Settings
 from pytorchjob_operator.kube.errors import ApiError
 from pytorchjob_operator.runtime.reconcile.head_start import HeadStart
-from pytorchjob_operator.runtime.watch.stored_job import JOBS, read_job
+from pytorchjob_operator.runtime.watch.stored_job import read_job
 from tests.support.virtual_time import in_virtual_time, now
 
 
@@ -23,15 +24,15 @@ async def test_a_namespace_full_of_new_jobs_leaves_another_its_head_start():
     async def no_pod(*_):
         raise ApiError(404, "NotFound", "")
 
-    async def reconcile(key, is_head_start):
+    async def reconcile(key, new_job):
         begun_after[key] = now() - began
         reconciler.is_synced = len(begun_after) == len(jobs)
         await asyncio.sleep(5)
 
-    informer = SimpleNamespace(
-        resource=JOBS, items=jobs.items, get=jobs.get, wait_tried=lambda: asyncio.sleep(0)
-    )
-    reconciler = SimpleNamespace(informers=[informer], is_synced=False, reconcile=reconcile)
+    done = partial(asyncio.sleep, 0)
+    listed = SimpleNamespace(synced=True, items=jobs.items, wait_tried=done)
+    watches = SimpleNamespace(jobs=listed, new_jobs=SimpleNamespace(run=done), admission=None)
+    reconciler = SimpleNamespace(all_watches=[watches], is_synced=False, reconcile=reconcile)
     await asyncio.wait_for(HeadStart(Settings(), SimpleNamespace(get=no_pod), reconciler).run(), 600)
 
     at_once = [key for key, after in begun_after.items() if after < 5]
