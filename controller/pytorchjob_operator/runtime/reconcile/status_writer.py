@@ -8,6 +8,7 @@ import orjson
 
 from pytorchjob_operator.api.names import API_VERSION, KIND, Json
 from pytorchjob_operator.kube.client import Client
+from pytorchjob_operator.kube.clock import monotonic
 from pytorchjob_operator.kube.errors import ApiError
 from pytorchjob_operator.kube.resources import namespace_of
 from pytorchjob_operator.runtime.watch.stored_job import JOBS
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 # Each write of a job costs the server time for every label and annotation, and thousands of them are slow.
 LARGE_METADATA_BYTES = 64 * 1024
+# Such a write also delays the watch that brings everyone's jobs, so the next waits this many times as long.
+PAUSE_FACTOR, LONGEST_PAUSE_SECONDS = 3, 1
 
 
 class StatusWriter:
@@ -30,8 +33,14 @@ class StatusWriter:
         """A namespace's jobs with large metadata take turns, so that they cannot fill the server's CPUs."""
         if len(orjson.dumps(stored["metadata"])) < LARGE_METADATA_BYTES:
             return await self._write(key, stored, status)
-        async with self._turns.setdefault(namespace_of(key), asyncio.Lock()):
+        turn = self._turns.setdefault(namespace_of(key), asyncio.Lock())
+        await turn.acquire()
+        began = monotonic()
+        try:
             return await self._write(key, stored, status)
+        finally:
+            pause = min(PAUSE_FACTOR * (monotonic() - began), LONGEST_PAUSE_SECONDS)
+            asyncio.get_running_loop().call_later(pause, turn.release)
 
     async def _write(self, key: str, stored: Json, status: Json) -> Json:
         """Under the CRD of an earlier release, a status is stored without the fields that it lacks."""
