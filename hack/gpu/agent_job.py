@@ -1,0 +1,88 @@
+"""A job of two "pods" on this machine: each is a folder, and the real agent around training.py."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from http.client import HTTPConnection
+from pathlib import Path
+
+from pytorchjob_operator import agent
+from pytorchjob_operator.agent import codec, figures, protocol
+
+TRAINING = Path(__file__).with_name("training.py")
+TOKEN = "token"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Job:
+    def __init__(self, folder, kind, steps=10**6, *, has_agent=True, torchrun=False, **env):
+        self._roots, self._port, self._processes = [folder / "pod-0", folder / "pod-1"], free_port(), []
+        options = protocol.AgentOptions(in_place=True, collector="pod-0", port=self._port, token=TOKEN)
+        env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
+        env |= {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": env["MASTER_PORT"], "PET_NNODES": "2"}
+        launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2"] if torchrun else []
+        command = [sys.executable, *launcher, TRAINING, kind, str(steps)]
+        for rank, root in enumerate(self._roots):
+            code = shutil.copytree(Path(agent.__file__).parent, root / "code/pytorchjob_operator/agent")
+            for name in ("orders", "state"):
+                (root / name).mkdir()
+            (root / "orders/name").write_text(root.name)
+            (root / "orders/address").write_text("127.0.0.1")
+            (root / "message").touch()
+            wrapper = [sys.executable, "-IS", code / "main.py", root, root / "message", codec.encode(options)]
+            own = {"RANK": str(rank), "PET_NODE_RANK": str(rank), "PYTHONPATH": ""}
+            with (root / "log").open("w") as log:
+                words = [*wrapper, *command] if has_agent else command
+                process = subprocess.Popen(words, env=os.environ | env | own, stdout=log, stderr=log)
+            self._processes.append(process)
+
+    def summary(self):
+        """As the operator polls it. None while rank 0's agent does not answer."""
+        with suppress(OSError):
+            connection = HTTPConnection("127.0.0.1", self._port, timeout=5)
+            connection.request("GET", "/summary?after=10", headers={figures.TOKEN_HEADER: TOKEN})
+            return codec.decode(figures.Summary, connection.getresponse().read().decode())
+        return None
+
+    def summary_when(self, condition, within=130):
+        give_up_at = time.monotonic() + within
+        while not ((summary := self.summary()) and condition(summary)):
+            assert time.monotonic() < give_up_at, summary
+            assert any(process.poll() is None for process in self._processes), "The job has ended"
+            time.sleep(0.5)
+        return summary
+
+    def exit_code(self, pod, within=130):
+        return self._processes[pod].wait(within)
+
+    def record(self, pod):
+        return protocol.split_message((self._roots[pod] / "message").read_text())[0]
+
+    def printed(self, label):
+        lines = (self._roots[0] / "log").read_text().splitlines()
+        return [line.removeprefix(label) for line in lines if line.startswith(label)]
+
+    def order_stop(self):
+        for root in self._roots:
+            (root / "orders/order").write_text(codec.encode(protocol.Order(protocol.STOP, grace_seconds=3)))
+
+    def close(self):
+        """Prints what explains a failed check."""
+        print(self.summary())
+        for root in self._roots:
+            for path in (root / "log", *root.glob("state/samples/*.json")):
+                print(f"{path}:\n{path.read_text()[-2500:]}")
+        self.order_stop()
+        for process in self._processes:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(8)
+            process.kill()
+            process.wait()

@@ -1,0 +1,85 @@
+"""The agent around real NCCL. It needs PyTorch, pytest and one NVIDIA GPU. See docs/testing.md."""
+
+import pytest
+
+from hack.gpu.agent_job import TRAINING, Job
+from pytorchjob_operator.agent import figures, protocol
+
+STEPS = 30
+
+
+@pytest.fixture
+def start(tmp_path):
+    jobs = []
+
+    def start(*args, **kwargs):
+        jobs.append(Job(tmp_path / str(len(jobs)), *args, **kwargs))
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.close()
+
+
+def place_of(mark):
+    lines = TRAINING.read_text().splitlines()
+    (number,) = (number for number, line in enumerate(lines, 1) if line.endswith(f"  # {mark}"))
+    return f"training.py:{number} "
+
+
+def lasting_stall(job):
+    def has_lasted(summary):
+        return any(stall.kind != figures.RENDEZVOUS and stall.seconds > 15 for stall in summary.stalls)
+
+    return job.summary_when(lambda summary: summary.progress and has_lasted(summary)).stalls[0]
+
+
+@pytest.mark.parametrize("kind", ["ddp", "fsdp", "compile", "graph", "graph-beside-a-collective"])
+def test_a_training_ends_the_same_with_the_agent(start, kind):
+    without, job = start(kind, STEPS, has_agent=False), start(kind, STEPS)
+    assert [without.exit_code(0), without.exit_code(1)] == [0, 0]
+    assert [job.exit_code(0), job.exit_code(1)] == [0, 0]
+    assert job.printed("result") == without.printed("result") != []
+    assert job.record(0).step == STEPS
+
+
+@pytest.mark.parametrize(
+    ("kind", "how"),
+    [("sleep", {}), ("gil", {}), ("sleep", {"torchrun": True}), ("sleep", {"TORCH_NCCL_BLOCKING_WAIT": "1"})],
+    ids=["sleep", "gil", "torchrun", "blocking-wait"],
+)
+def test_a_hang_is_named_and_can_be_stopped(start, kind, how):
+    job = start(kind, **how)
+    stall = lasting_stall(job)
+    assert (stall.kind, [ranks.ranges for ranks in stall.awaited]) == (figures.HUNG, ["1"])
+    assert place_of(kind) in stall.awaited[0].place
+    assert stall.waiting[0].waits[0].operation == "all_reduce"
+    job.order_stop()
+    assert all(job.exit_code(pod, within=15) for pod in (0, 1))
+    assert {job.record(pod).state for pod in (0, 1)} == {protocol.STOPPED}
+
+
+def test_different_collectives_are_named(start):
+    stall = lasting_stall(start("mismatch"))
+    assert stall.kind == figures.MISMATCH
+    assert {ranks.ranges: ranks.waits[0].operation for ranks in stall.waiting} == {
+        "0": "all_reduce",
+        "1": "broadcast",
+    }
+
+
+@pytest.mark.parametrize(("kind", "named"), [("slow", [1]), ("even", [])])
+def test_only_a_slow_rank_is_a_straggler(start, kind, named):
+    job = start(kind)
+    summary = job.summary_when(lambda summary: any(each.first_step_age > 70 for each in summary.progress))
+    assert [straggler.rank for straggler in summary.stragglers] == named
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"), [("out-of-memory", "CUDA out of memory"), ("bad-index", "device-side assert")]
+)
+def test_the_record_has_the_true_error(start, kind, words):
+    job = start(kind, torchrun=True)
+    assert job.exit_code(0)
+    error = job.record(0).errors[0]
+    assert (error.rank, words in error.exception) == (1, True), job.record(0)
