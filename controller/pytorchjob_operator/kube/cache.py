@@ -39,6 +39,13 @@ class Cache(Generic[T]):
     def version_of(self, key: str) -> str | None:
         return self._versions.get(key)
 
+    def apply(self, event: Json) -> None:
+        """Takes in one event of a watch."""
+        if event["type"] == "DELETED":
+            self.remove(key_of(event["object"]))
+        elif event["type"] != "BOOKMARK":
+            self.update(event["object"])
+
     def update(self, raw: Json) -> None:
         key = key_of(raw)
         self._set(key, *self._compact(key, raw))

@@ -14,7 +14,7 @@ from pytorchjob_operator.kube.cache import Cache, Snapshot, T
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.clock import backoff, monotonic
 from pytorchjob_operator.kube.errors import ApiError
-from pytorchjob_operator.kube.resources import EVENTS, Json, Resource, key_of
+from pytorchjob_operator.kube.resources import EVENTS, Json, Resource
 
 log = logging.getLogger(__name__)
 
@@ -151,7 +151,7 @@ class Informer(Cache[T]):
             async with self._client.watch(*self._scope, since=self.version, seconds=seconds) as events:
                 opened, self.error = True, ""
                 async for event in events:
-                    self._apply(event)
+                    self.apply(event)
                     has_heard = True
         except ApiError as error:
             if not (opened and error.reason == "Timeout"):
@@ -166,14 +166,10 @@ class Informer(Cache[T]):
         ended_at_once = lasted < 1 and self.version == first_version
         self._failures = self._failures + 1 if ended_at_once else 0
 
-    def _apply(self, event: Json) -> None:
-        raw = event["object"]
-        self.version = raw["metadata"]["resourceVersion"]
+    def apply(self, event: Json) -> None:
+        self.version = event["object"]["metadata"]["resourceVersion"]
         self._progress_at, self._failures, self.error = monotonic(), 0, ""
-        if event["type"] == "DELETED":
-            self.remove(key_of(raw))
-        elif event["type"] != "BOOKMARK":
-            self.update(raw)
+        super().apply(event)
 
     def _note_failure(self, error: ApiError) -> None:
         self._failures += 1

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytorchjob_operator.kube.client import Client
+from pytorchjob_operator.kube.resources import namespace_of
 from pytorchjob_operator.policy.probes import (
     AnyRequest,
     LastLinesRequest,
@@ -67,7 +68,7 @@ class JobProbes:
     async def _answer(self, request: AnyRequest) -> None:
         probe = PROBES[type(request)]
         try:
-            answer = await probe.run(self._client, self._key.partition("/")[0], request)
+            answer = await probe.run(self._client, namespace_of(self._key), request)
         except Exception:
             log.exception("A probe failed", extra={"job": self._key})
             answer = probe.give_up(request)

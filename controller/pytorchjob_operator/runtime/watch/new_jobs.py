@@ -5,7 +5,6 @@ import logging
 from pytorchjob_operator.kube.cache import Cache
 from pytorchjob_operator.kube.client import Client
 from pytorchjob_operator.kube.errors import ApiError
-from pytorchjob_operator.kube.resources import key_of
 from pytorchjob_operator.runtime.watch.stored_job import JOBS, StoredJob, read_job
 
 log = logging.getLogger(__name__)
@@ -30,10 +29,7 @@ class NewJobs(Cache[StoredJob]):
         try:
             async with watch as events:
                 async for event in events:
-                    if event["type"] == "DELETED":
-                        self.remove(key_of(event["object"]))
-                    else:
-                        self.update(event["object"])
+                    self.apply(event)
         except ApiError as error:
             log.debug("New jobs must wait for the list of all jobs: %s", error)
         finally:
