@@ -44,16 +44,17 @@ async def one_job(stage, scale):
     for size, rounds in ((10, 3), (100, 3), (1000, 5), (10_000, 1)):
         pods = scale(size)
         job = pytorchjob("one", pods)
+        objects = children(job)
         comparisons = {
             "release_1": partial(by_operator, stage, job, pods, release_1=True),
-            "least": partial(by_bare_client, stage, [job, *children(job)], pods, WATCHED),
+            "least": partial(by_bare_client, stage, [job, *objects], pods, WATCHED),
         }
         seconds = await take_turns(
             stage,
             f"{pods} pods",
             rounds,
             operator=partial(by_operator, stage, job, pods),
-            bare=partial(by_bare_client, stage, [c for c in children(job) if c["kind"] == "Pod"], pods),
+            bare=partial(by_bare_client, stage, [c for c in objects if c["kind"] == "Pod"], pods),
             job_lifted=partial(by_job_controller, stage, pods, LIFTED),
             **(comparisons if size == 1000 else {}),
         )
@@ -122,8 +123,7 @@ async def many_jobs(stage, scale):
 
 
 async def _first_status(stage, job):
-    with stage.operator():
-        await time_until_pods(stage, 4, lambda: stage.world.create(job))
+    await by_operator(stage, job, 4)
     status = stage.server.api.get("pytorchjobs", job["metadata"]["name"], NAMESPACE)["status"]
     await stage.wipe()
     return status

@@ -2,32 +2,27 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
+from hack.crashes.pods import operators_environment
 from pytorchjob_operator import agent
 from pytorchjob_operator.agent import codec, figures, protocol
+from tests.support.processes import free_port
+from tests.support.waiting import wait_for
 
 TRAINING = Path(__file__).with_name("training.py")
 TOKEN = "token"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Job:
     def __init__(self, folder, kind, steps=10**6, *, has_agent=True, torchrun=False, **env):
         self._roots, self._port, self._processes = [folder / "pod-0", folder / "pod-1"], free_port(), []
         options = protocol.AgentOptions(in_place=True, collector="pod-0", port=self._port, token=TOKEN)
-        env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
-        env |= {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": env["MASTER_PORT"], "PET_NNODES": "2"}
+        master_port = free_port()
         launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2"] if torchrun else []
         command = [sys.executable, *launcher, TRAINING, kind, str(steps)]
         for rank, root in enumerate(self._roots):
@@ -38,7 +33,7 @@ class Job:
             (root / "orders/address").write_text("127.0.0.1")
             (root / "message").touch()
             wrapper = [sys.executable, "-IS", code / "main.py", root, root / "message", codec.encode(options)]
-            own = {"RANK": str(rank), "PET_NODE_RANK": str(rank), "PYTHONPATH": ""}
+            own = operators_environment(rank, master_port) | {"PYTHONPATH": ""}
             with (root / "log").open("w") as log:
                 words = [*wrapper, *command] if has_agent else command
                 process = subprocess.Popen(words, env=os.environ | env | own, stdout=log, stderr=log)
@@ -53,12 +48,13 @@ class Job:
         return None
 
     def summary_when(self, condition, within=130):
-        give_up_at = time.monotonic() + within
-        while not ((summary := self.summary()) and condition(summary)):
-            assert time.monotonic() < give_up_at, summary
-            assert any(process.poll() is None for process in self._processes), "The job has ended"
-            time.sleep(0.5)
-        return summary
+        def awaited():
+            if all(process.poll() is not None for process in self._processes):
+                raise RuntimeError("The job has ended")
+            summary = self.summary()
+            return summary and condition(summary) and summary
+
+        return wait_for(awaited, "the agent's summary", within, interval=0.5)
 
     def exit_code(self, pod, within=130):
         return self._processes[pod].wait(within)

@@ -69,8 +69,7 @@ def main():
     torch.set_default_device(DEVICE)
     torch.set_num_threads(1)
     torch.manual_seed(RANK)
-    timeout = timedelta(seconds=int(os.environ.get("TIMEOUT", 600)))
-    dist.init_process_group("nccl" if DEVICE == "cuda" else "gloo", timeout=timeout)
+    dist.init_process_group("nccl" if DEVICE == "cuda" else "gloo", timeout=timedelta(seconds=600))
     model = build()
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     for step in range(1, STEPS + 1):
@@ -81,14 +80,13 @@ def main():
         optimizer.step()
         optimizer.zero_grad()
         if step == TROUBLED_STEP:
-            began = time.perf_counter()
             if "graph" in KIND:
                 capture_a_graph()
             elif RANK == 1:
                 go_wrong()
         dist.all_reduce(torch.ones(2**20 if KIND == "mismatch" else 1))
         last_loss = loss.item()
-    print(f"result {last_loss}\nsteps a second {(STEPS - TROUBLED_STEP) / (time.perf_counter() - began)}")
+    print(f"result {last_loss}")
     dist.destroy_process_group()
 
 
