@@ -18,9 +18,13 @@ def test_a_start_does_not_scan_etcd_for_the_old_labels(start_operator, apiserver
     ) == [("pods", "0"), ("services", "0")]
 
 
-@pytest.mark.parametrize("slow_lists", [("pods",), ("pods", "pytorchjobs")], ids="+".join)
+@pytest.mark.parametrize(
+    ("slow_lists", "are_refused"),
+    [(("pods",), True), (("pods",), False), (("pods", "pytorchjobs"), False)],
+    ids=["pods refused", "pods held", "pods and jobs held"],
+)
 def test_only_brand_new_jobs_begin_before_the_lists_have_come(
-    start_operator, apiserver, proxy, api, namespace, slow_lists
+    start_operator, apiserver, proxy, api, namespace, slow_lists, are_refused
 ):
     """Field case 39."""
     if "pytorchjobs" in slow_lists and apiserver.version == "1.30":
@@ -33,9 +37,8 @@ def test_only_brand_new_jobs_begin_before_the_lists_have_come(
     api.replace(api.create(job("begun"), elsewhere) | {"status": {"conditions": [created]}}, "status")
 
     may_list = threading.Event()
-    proxy.rule = lambda call: (
-        Fault(until=may_list) if call.verb == "list" and call.resource in slow_lists else None
-    )
+    fault = Fault(refuse=503) if are_refused else Fault(until=may_list)
+    proxy.rule = lambda call: fault if call.verb == "list" and call.resource in slow_lists else None
     settings = {"watchNamespaces": [namespace, elsewhere]}
     operator = start_operator(settings, kubeconfig=apiserver.kubeconfig(url=proxy.url), wait=False)
     wait_for(lambda: proxy.count("get", "pods", status=200))
@@ -47,6 +50,7 @@ def test_only_brand_new_jobs_begin_before_the_lists_have_come(
         namespace
     }
 
+    proxy.rule = None
     may_list.set()
     ordeal.finish()
     wait_for(
