@@ -5,6 +5,7 @@ Flight Recorder's calls are private. Where they are missing or have changed, the
 
 from __future__ import annotations
 
+import ctypes
 import os
 import pickle
 import sys
@@ -16,37 +17,44 @@ _RENDEZVOUS = ("init_process_group", "next_rendezvous")
 # Flight Recorder does not list these on every backend.
 _UNRECORDED = ("send", "recv", "monitored_barrier", "new_group")
 
+_NCCL_DUMP = "_dump_nccl_trace"
+_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1
+
 
 class FlightRecorder:
     def __init__(self, torch: Any) -> None:
         native = getattr(torch._C, "_distributed_c10d", None)
         # On ROCm, NCCL's dump also calls into every communicator.
-        names = ["_dump_fr_trace", *([] if getattr(torch.version, "hip", None) else ["_dump_nccl_trace"])]
-        self._dumps = [getattr(native, name) for name in names if hasattr(native, name)]
+        names = ["_dump_fr_trace", *([] if getattr(torch.version, "hip", None) else [_NCCL_DUMP])]
+        self._dumps = {name: getattr(native, name) for name in names if hasattr(native, name)}
 
-    def _read(self, *, with_entries: bool) -> list[dict[str, Any]]:
-        traces = []
-        for dump in list(self._dumps):
-            try:
-                traces.append(pickle.loads(dump(with_entries, False, False)))
-            except Exception:
-                self._dumps.remove(dump)
-        return traces
+    def _read(self, name: str, *, with_entries: bool) -> dict[str, Any]:
+        try:
+            return dict(pickle.loads(self._dumps[name](with_entries, False, False)))
+        except Exception:
+            self._dumps.pop(name, None)
+            return {}
 
-    def counters(self) -> list[tuple[int, int]]:
-        """Of each process group: the last collective that was enqueued, and the last that has completed."""
-        groups = (
-            group for trace in self._read(with_entries=False) for group in trace.get("pg_status", {}).values()
-        )
+    def _counters(self, name: str) -> list[tuple[int, int]]:
+        groups = self._read(name, with_entries=False).get("pg_status", {}).values()
         try:
             return [(int(g["last_enqueued_collective"]), int(g["last_completed_collective"])) for g in groups]
         except (KeyError, TypeError, ValueError):
-            self._dumps.clear()
+            self._dumps.pop(name, None)
             return []
+
+    def counters(self) -> list[tuple[int, int]]:
+        """Of each process group: the last collective that was enqueued, and the last that has completed."""
+        return [group for name in list(self._dumps) for group in self._counters(name)]
 
     def oldest_pending(self) -> dict[str, Any]:
         """This takes up to half a second, so it is asked only of a rank that is waiting anyway."""
-        entries = (entry for trace in self._read(with_entries=True) for entry in trace.get("entries", ()))
+        entries = (
+            entry
+            for name in list(self._dumps)
+            if any_pending(self._counters(name)) and (name != _NCCL_DUMP or _spare_graph_captures())
+            for entry in self._read(name, with_entries=True).get("entries", ())
+        )
         entry = next((e for e in entries if not e.get("retired") and e.get("state") != "completed"), None)
         if entry is None:
             return {}
@@ -62,6 +70,28 @@ class FlightRecorder:
             # Other collectives may be given tensors of different sizes.
             "size": str(sizes[0]) if operation in ("all_reduce", "broadcast") else "",
         }
+
+
+def any_pending(counters: list[tuple[int, int]]) -> bool:
+    return any(enqueued > max(completed, 0) for enqueued, completed in counters)
+
+
+def are_kept(counters: list[tuple[int, int]]) -> bool:
+    """NCCL's stay at -1 under TORCH_NCCL_BLOCKING_WAIT, which turns off the watchdog that keeps them."""
+    return bool(counters) and all(enqueued >= 0 for enqueued, _ in counters)
+
+
+def _spare_graph_captures() -> bool:
+    """Lets this thread query CUDA events, as reading NCCL's entries does, and says whether that worked.
+
+    In CUDA's default mode, a query would spoil a graph that the script is capturing.
+    """
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        mode = ctypes.c_int(_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        return not driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    except Exception:
+        return False
 
 
 def _members(name: str) -> str:

@@ -92,8 +92,8 @@ class Sampler:
         if line != self._line:
             self._line, self._moved_at = line, now
         counters = self._read_counters()
-        is_pending = any(enqueued > max(completed, 0) for enqueued, completed in counters)
-        frame = collectives.waiting_frame(innermost, has_counters=bool(counters))
+        is_pending = collectives.any_pending(counters)
+        frame = collectives.waiting_frame(innermost, has_counters=collectives.are_kept(counters))
         # A frame's address is used again, so the one that has been seen is told by a flag that only tracers
         # read.
         has_moved = counters != self._counters or (frame is not None and frame.f_trace_lines)
