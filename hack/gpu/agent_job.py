@@ -52,7 +52,9 @@ class Job:
             if all(process.poll() is not None for process in self._processes):
                 raise RuntimeError("The job has ended")
             summary = self.summary()
-            return summary and condition(summary) and summary
+            assert summary, "The agent does not answer"
+            assert condition(summary), summary
+            return summary
 
         return wait_for(awaited, "the agent's summary", within, interval=0.5)
 
