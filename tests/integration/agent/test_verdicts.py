@@ -22,7 +22,7 @@ def run_script(pod, script, shell, **options):
         (CRASHES, f"export PYTHONPATH=$(pwd); {TORCHRUN} t.py; echo done", True),
         (CRASHES, "export PYTHONPATH=$(pwd); python t.py & wait", False),
         (TRAINS + "step(), sys.exit(2)", "python t.py; echo done", False),
-        (TRAINS + "step(), time.sleep(1), os.kill(os.getpid(), 9)", "python t.py | cat", False),
+        (TRAINS + "step(), os.kill(os.getpid(), 9)", "python t.py | cat", False),
     ],
     ids=["tee", "on a volume", "in the background", "sys.exit", "killed"],
 )

@@ -52,7 +52,7 @@ class Sampler:
         # The last that it has had, and the last of its threads that died of an exception.
         self.last_rank = -1
         self.dead_thread: dict[str, Any] | None = None
-        self._has_trained = False
+        self._has_trained, steps.at_first_step = False, self._note_training
         self._path, self._pid = f"{folder}/{os.getpid()}", os.getpid()
         self._stopping, self._stopped = threading.Event(), threading.Event()
         self._recorder: recorder.FlightRecorder | None = None
@@ -94,6 +94,13 @@ class Sampler:
         """Whether it has joined a process group or taken a step. Joining also replaces the exception hook."""
         has_joined = self._rank >= 0 or getattr(sys.excepthook, "__name__", "") == "_distributed_excepthook"
         return self._has_trained or has_joined or self.steps.count > 0 or self.steps.are_missed
+
+    def _note_training(self) -> None:
+        """Also at the first step, since a kill may come before the next sample."""
+        if not self._has_trained:
+            self._has_trained = True
+            if self.run_log:
+                self.run_log.note(has_trained=True)
 
     def stop(self) -> None:
         """A thread that is inside torch when Python shuts down would abort the process."""
@@ -138,10 +145,8 @@ class Sampler:
         if trained_at := max(self.steps.last_at, self.steps.last_sign_at):
             is_communicating = recorder.may_be_pending(self._counters)
             self._timeline.add(stack, self.steps.count, trained_at, is_communicating=is_communicating)
-        if not self._has_trained and self.has_trained():
-            self._has_trained = True
-            if self.run_log:
-                self.run_log.note(has_trained=True)
+        if self.has_trained():
+            self._note_training()
         saves = {
             f.function: self._saves.get(f.function, self.steps.count) for f in stack if "save" in f.function
         }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import time
-from typing import Any
+from typing import Any, Callable
 
 from pytorchjob_operator.agent.hooks.recorder import version_of
 
@@ -24,6 +24,7 @@ class Steps:
         # last other sign of training since the last step that was counted.
         self.signs_since = self.last_sign_at = 0.0
         self._begun: set[int] = set()
+        self.at_first_step: Callable[[], object] = bool
 
     def follow(self, torch: Any, optimizers: Any) -> None:
         """Before 2.3 a hook cannot tell that it is being compiled, and would cause recompilations."""
@@ -76,6 +77,7 @@ class Steps:
             self._durations.append(now - self.last_at)
         else:
             self.first_at = now
+            self.at_first_step()
         # torch.distributed.checkpoint takes one empty step before it loads the optimizer's state.
         if self.count < 2:
             self.resumed = max(_steps_before(optimizer) - self.count, self.resumed)
