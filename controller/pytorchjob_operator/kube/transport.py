@@ -102,13 +102,13 @@ class Transport:
         try:
             response = await self._session.request(
                 METHODS.get(request.verb, "GET"),
-                URL(f"{credentials.server}{request.path}{'?' if query else ''}{query}", encoded=True),
+                URL(f"{credentials.server.url}{request.path}{'?' if query else ''}{query}", encoded=True),
                 data=request.body,
                 headers=[*headers.items(), *credentials.impersonation],
                 allow_redirects=False,
-                ssl=credentials.tls,
-                server_hostname=credentials.server_name,
-                proxy=credentials.proxy,
+                ssl=credentials.server.tls,
+                server_hostname=credentials.server.tls_name,
+                proxy=credentials.server.proxy,
             )
             status = self.last_status = response.status
             return response
@@ -118,7 +118,7 @@ class Transport:
 
     @contextmanager
     def _as_api_error(self) -> Iterator[None]:
-        server = self._credentials.server
+        server = self._credentials.server.url
         try:
             yield
         except TimeoutError as error:

@@ -9,7 +9,8 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from pytorchjob_operator.api.settings import SettingsError
-from pytorchjob_operator.kube.credentials import CredentialsError, find_credentials
+from pytorchjob_operator.kube.credentials import CredentialsError
+from pytorchjob_operator.kube.find_credentials import find_credentials
 from pytorchjob_operator.runtime.process import log_format
 from pytorchjob_operator.runtime.process.config import load_settings
 from pytorchjob_operator.runtime.process.leader_loop import run_replica

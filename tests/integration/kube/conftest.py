@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from pytorchjob_operator.kube.client import Client
-from pytorchjob_operator.kube.credentials import find_credentials
+from pytorchjob_operator.kube.find_credentials import find_credentials
 
 
 @pytest.fixture

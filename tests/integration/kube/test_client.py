@@ -6,8 +6,8 @@ import pytest
 from pytorchjob_operator.kube import client as client_module
 from pytorchjob_operator.kube import transport
 from pytorchjob_operator.kube.client import Client
-from pytorchjob_operator.kube.credentials import find_credentials
 from pytorchjob_operator.kube.errors import ApiError
+from pytorchjob_operator.kube.find_credentials import find_credentials
 from pytorchjob_operator.kube.resources import LEASES, PODS
 from tests.support.objects import CONFIG_MAPS, bare_pod, config_map
 from tests.support.processes import free_port

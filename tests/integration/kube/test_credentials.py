@@ -2,12 +2,12 @@ import json
 import sys
 
 import pytest
-from kubernetes.config import incluster_config
 
 from pytorchjob_operator.kube import credentials as credentials_module
 from pytorchjob_operator.kube.client import Client
-from pytorchjob_operator.kube.credentials import CredentialsError, find_credentials
+from pytorchjob_operator.kube.credentials import CredentialsError
 from pytorchjob_operator.kube.errors import ApiError
+from pytorchjob_operator.kube.find_credentials import find_credentials
 from pytorchjob_operator.kube.resources import PODS
 
 
@@ -17,8 +17,8 @@ def service_account(apiserver, tmp_path, monkeypatch):
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(apiserver.port))
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(apiserver.ca_file))
+    monkeypatch.setattr("pytorchjob_operator.kube.find_credentials.SERVICE_ACCOUNT", tmp_path)
+    (tmp_path / "ca.crt").symlink_to(apiserver.ca_file)
     (tmp_path / "namespace").write_text("operators")
     return tmp_path
 
@@ -34,6 +34,23 @@ async def test_in_a_pod_a_refused_token_is_read_again(apiserver, service_account
     (service_account / "token").write_text(apiserver.token)
     assert await pods_seen_with(credentials, namespace) == []
     assert credentials.namespace == "operators"
+
+
+@pytest.mark.parametrize(
+    ("host", "exempt", "url", "proxy"),
+    [
+        ("10.96.0.1", "10.96.0.0/12", "https://10.96.0.1:6443", None),
+        ("10.96.0.1", "example.com", "https://10.96.0.1:6443", "http://127.0.0.1:1"),
+        ("fd00::1", "fd00::/8", "https://[fd00::1]:6443", None),
+    ],
+)
+def test_a_pod_finds_its_server_and_its_proxy(service_account, monkeypatch, host, exempt, url, proxy):
+    (service_account / "token").write_text("token")
+    variables = {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": "6443"}
+    for name, value in (variables | {"https_proxy": "http://127.0.0.1:1", "no_proxy": exempt}).items():
+        monkeypatch.setenv(name, value)
+    server = find_credentials().server
+    assert (server.url, server.proxy) == (url, proxy)
 
 
 def test_a_pod_without_a_token_is_told_so(service_account):
@@ -98,4 +115,4 @@ def test_no_proxy_may_begin_with_a_star(apiserver, monkeypatch):
     for exempt, proxy in (("*.cluster.invalid", None), ("*.other.invalid", "http://127.0.0.1:1")):
         for name in ("NO_PROXY", "no_proxy"):
             monkeypatch.setenv(name, exempt)
-        assert find_credentials(kubeconfig).proxy == proxy
+        assert find_credentials(kubeconfig).server.proxy == proxy

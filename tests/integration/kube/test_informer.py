@@ -5,7 +5,7 @@ import pytest
 from pytorchjob_operator.kube import client as client_module
 from pytorchjob_operator.kube import informer as informer_module
 from pytorchjob_operator.kube.client import Client
-from pytorchjob_operator.kube.credentials import find_credentials
+from pytorchjob_operator.kube.find_credentials import find_credentials
 from pytorchjob_operator.kube.informer import Informer
 from pytorchjob_operator.kube.resources import Resource
 from tests.support.objects import CONFIG_MAPS, config_map, grant

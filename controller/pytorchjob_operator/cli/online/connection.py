@@ -9,8 +9,8 @@ from pytorchjob_operator.api.names import API_VERSION, PLURAL, Json, job_labels
 from pytorchjob_operator.api.text import some_of
 from pytorchjob_operator.cli.outcome import CommandError
 from pytorchjob_operator.kube.client import Client
-from pytorchjob_operator.kube.credentials import find_credentials
 from pytorchjob_operator.kube.errors import ApiError
+from pytorchjob_operator.kube.find_credentials import find_credentials
 from pytorchjob_operator.kube.resources import Resource
 
 JOBS = Resource(API_VERSION, PLURAL)

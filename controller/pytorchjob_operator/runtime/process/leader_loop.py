@@ -83,7 +83,7 @@ async def run_replica(
         "Starting",
         extra={
             "version": version("pytorchjob-operator"),
-            "server": credentials.server,
+            "server": credentials.server.url,
             "namespaces": settings.watch_namespaces or "all",
             "clusterDomain": settings.cluster_domain,
         },
