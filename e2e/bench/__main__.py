@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from statistics import median
 
-from e2e.bench import diagnoses, explaining, loop, training
+from e2e.bench import diagnoses, explaining, loop, memory, training
 from e2e.support.cluster import Cluster
 from e2e.support.stalls import STALLS
 
@@ -16,11 +16,22 @@ def row(label, seconds, target=""):
     )
 
 
+def report_start(cluster, runs):
+    training.with_operator(cluster)  # pulls the image, and warms the page cache
+    rounds = [(*training.by_hand(cluster), *training.with_operator(cluster)) for _ in range(runs)]
+    by_hand, both_killed, start, killed = zip(*rounds, strict=True)
+    print(f"\n| Seconds to the next all-reduce, {runs} runs | Median | Range | Ratio |\n|---|---|---|---|")
+    for label, seconds in (
+        ("From submitting pods made by hand", by_hand),
+        ("From submitting a PyTorchJob", start),
+        ("From a killed rank of the pods made by hand", both_killed),
+        ("From a killed rank of the PyTorchJob", killed),
+    ):
+        row(label, seconds, f"{median(seconds) / median(by_hand):.2f}")
+
+
 def report_training(cluster, runs):
-    training.start_with_operator(cluster)  # pulls the image, and warms the page cache
     measures = (
-        training.start_by_hand,
-        training.start_with_operator,
         training.start_with_apply,
         training.start_with_run,
         partial(training.recover_from_eviction, pod="worker-0"),
@@ -30,22 +41,25 @@ def report_training(cluster, runs):
     )
     # Taking turns spreads any drift of the machine over all of them.
     rounds = [[measure(cluster) for measure in measures] for _ in range(runs)]
-    by_hand, start, applied, run, worker, master, in_place, new_pods = zip(*rounds, strict=True)
+    applied, run, worker, master, in_place, new_pods = zip(*rounds, strict=True)
     print(f"\n| Seconds to the next all-reduce, {runs} runs | Median | Range | Target |\n|---|---|---|---|")
-    row("From submitting pods made by hand", by_hand)
-    row("From submitting a PyTorchJob", start, f"at most {median(by_hand) + 3:.1f}")
     row("From `kubectl apply`, under torchrun", applied)
     row("From `kubectl pytorchjob run`", run, f"at most {median(applied) + 2:.1f}")
-    row("From a worker's eviction", worker, f"at most {2 * median(start):.1f}")
-    row("From rank 0's eviction", master, f"at most {2 * median(start):.1f}")
+    row("From a worker's eviction", worker)
+    row("From rank 0's eviction", master)
     for number, which in enumerate(("a", "a second", "a third")):
         ours, theirs = ([each[number] for each in times] for times in (in_place, new_pods))
-        row(
-            f"From {which} killed rank",
-            ours,
-            f"at most {median(theirs) if number else median(start) + 1:.1f}",
-        )
+        row(f"From {which} killed rank", ours, f"at most {median(theirs):.1f}")
         row("The same, with `restart-in-place: false`", theirs)
+
+
+def report_memory(cluster, runs):
+    print(f"\n| MiB, {runs} runs | Median | Range | Target |\n|---|---|---|---|")
+    row(
+        "The leading operator, with no jobs",
+        [memory.of_new_leader(cluster) for _ in range(runs)],
+        "at most 50",
+    )
 
 
 def report_loop(cluster, runs):
@@ -110,6 +124,8 @@ def report_diagnoses(cluster, runs):
 
 def main():
     reports = {
+        "start": report_start,
+        "memory": report_memory,
         "training": report_training,
         "loop": report_loop,
         "explaining": report_explaining,
@@ -117,12 +133,12 @@ def main():
         "diagnoses": report_diagnoses,
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=reports)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=reports, default=reports)
+    parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
     with Cluster() as cluster:
         for name, report in reports.items():
-            if arguments.only in (None, name):
+            if name in arguments.only:
                 report(cluster, arguments.runs)
 
 

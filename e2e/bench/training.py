@@ -5,6 +5,7 @@ The end of each measure is the runtime's stamp on rank 0's log line. The nodes s
 
 import json
 import os
+import random
 import re
 import time
 from datetime import datetime
@@ -13,10 +14,12 @@ from functools import partial
 from e2e.support import manifests
 from e2e.support.causes import evict
 from e2e.support.cluster import kubectl, wait_for
-from e2e.support.jobs import TRAIN, Namespace
+from e2e.support.jobs import TRAIN, Job, Namespace
 from e2e.support.manifests import TORCH, on_nodes, training_pod
+from tests.support import waiting
 
 MASTER = "job-master-0"
+KILL = "kill -KILL $(pidof python)"
 FLAGS = ("--steps=1000000", "--pause=0.05")
 
 
@@ -41,19 +44,38 @@ def prepare(namespace):
     namespace.kubectl("wait", "pvc/checkpoints", "--for=jsonpath={.status.phase}=Bound", "--timeout=60s")
 
 
-def start_by_hand(cluster):
-    """The floor: both pods at once, with no init container. Importing torch gives DNS its head start."""
+def by_hand(cluster):
+    """The floors of a start and of a recovery.
+
+    Both pods are made at once, and neither waits: importing torch gives DNS its head start. Then one rank is
+    killed, and the other as soon as the API server shows that. The kubelets restart them with no barrier.
+    """
     with Namespace(cluster) as namespace:
         prepare(namespace)
-        pods = _pods(cluster, image=f"{os.environ['E2E_REGISTRY']}/stand-ins/{TORCH}", restartPolicy="Never")
+        pods = _pods(
+            cluster, image=f"{os.environ['E2E_REGISTRY']}/stand-ins/{TORCH}", restartPolicy="OnFailure"
+        )
         submitted = time.time()
         service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"rank": "0"}}
         namespace.create("Service", MASTER, spec=service)
         for rank, (name, spec) in enumerate(zip((MASTER, "job-worker-0"), pods, strict=True)):
             env = {"MASTER_ADDR": MASTER, "MASTER_PORT": "23456", "WORLD_SIZE": "2", "RANK": str(rank)}
             spec["containers"][0]["env"] = [{"name": key, "value": value} for key, value in env.items()]
+            # Process 1 cannot be killed from inside its container.
+            spec["containers"][0]["command"][:0] = ["sh", "-c", '"$@"; exit', "sh"]
             namespace.create("Pod", name, metadata={"name": name, "labels": {"rank": str(rank)}}, spec=spec)
-        return first_all_reduce_after(namespace, submitted)
+        start, job = first_all_reduce_after(namespace, submitted), Job(namespace, "job")
+        worker, disturbed = partial(cluster.api.get, "pods", "job-worker-0", namespace.name), _out_of_step()
+        job.execute("worker-0", KILL)
+        waiting.wait_for(lambda: "terminated" in str(worker()["status"]), interval=0.02)
+        job.execute("master-0", KILL)
+        return start, first_all_reduce_after(namespace, disturbed)
+
+
+def _out_of_step():
+    """A kubelet looks at its containers once a second. A real fault comes at any point in between."""
+    time.sleep(random.random())
+    return time.time()
 
 
 def _start(namespace, options=None):
@@ -64,9 +86,13 @@ def _start(namespace, options=None):
     return job, first_all_reduce_after(namespace, submitted)
 
 
-def start_with_operator(cluster):
+def with_operator(cluster):
+    """The seconds of a start, and of a recovery from a killed rank in the same pods."""
     with Namespace(cluster) as namespace:
-        return _start(namespace)[1]
+        job, start = _start(namespace)
+        recovery, kept = _recover(job, partial(job.execute, "worker-0", KILL))
+        assert kept == 2
+        return start, recovery
 
 
 def _from_the_command(namespace, *command, **options):
@@ -95,7 +121,7 @@ def start_with_apply(cluster):
 def _recover(job, disturb):
     """In the worst case: every DNS replica has just been asked for rank 0's address."""
     job.execute("worker-0", f"for _ in $(seq 10); do getent ahosts {MASTER}; done")
-    before, disturbed = job.uids(), time.time()
+    before, disturbed = job.uids(), _out_of_step()
     disturb()
     seconds = first_all_reduce_after(job.namespace, disturbed)
     return seconds, sum(uid == before[name] for name, uid in job.uids().items())
@@ -105,10 +131,7 @@ def recover_from_kills(cluster, *, in_place):
     """The seconds of three in a row. Ranks take turns, so that no node is blamed twice before the last."""
     with Namespace(cluster) as namespace:
         job, _ = _start(namespace, {"restart-in-place": in_place})
-        kills = (
-            partial(job.execute, pod, "kill -KILL $(pidof python)")
-            for pod in ("worker-0", "master-0", "worker-0")
-        )
+        kills = (partial(job.execute, pod, KILL) for pod in ("worker-0", "master-0", "worker-0"))
         seconds, kept = zip(*(_recover(job, kill) for kill in kills), strict=True)
         assert kept[0] == 2 * in_place
         return seconds

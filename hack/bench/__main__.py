@@ -20,6 +20,8 @@ SCENARIOS = {
     "status-writes": starting.status_writes,
     "large-job": large.large_job,
     "foreign-pods": large.foreign_pods,
+    "large-pods": large.large_pods,
+    "stored-job": finished.stored_job,
     "finished-jobs": finished.finished_jobs,
     "hand-over": hand_over.hand_over,
     "polled-jobs": live.polled_jobs,

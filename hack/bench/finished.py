@@ -38,6 +38,21 @@ async def finished_jobs(stage, scale):
         }
 
 
+async def stored_job(stage, scale):
+    """The bytes that the operator adds to etcd for one finished job of two pods."""
+    await stage.world.create(pytorchjob(ORIGINAL, 2))
+    sent = await stage.stored_bytes()
+    await stage.wipe()
+    await run_to_success(stage)
+    added = {kind: size - sent[kind] for kind, size in (await stage.stored_bytes()).items()}
+    return {
+        "status": added["kubeflow.org/pytorchjobs"],
+        "services": added["services/specs"],
+        "events": added["events"],
+        "shared": added["configmaps"],
+    }
+
+
 async def _start_to_first_pod(stage, name):
     await stage.calm()
     async with Watch(stage.world, "pods", NAMESPACE) as watch:

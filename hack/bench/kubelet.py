@@ -8,11 +8,6 @@ from pytorchjob_operator.kube.clock import timestamp
 RANK0_ADDRESS = "127.244.0.1"
 
 
-def waiting(name):
-    init = _container("init-pytorch", {"running": {"startedAt": timestamp()}})
-    return _report(name, "Pending", {"waiting": {"reason": "PodInitializing"}}, init)
-
-
 def running(name):
     return _report(name, "Running", {"running": {"startedAt": timestamp()}})
 
@@ -21,7 +16,7 @@ def exited(name, code, message=""):
     return _report(name, "Failed" if code else "Succeeded", _ended(code, message))
 
 
-def _report(name, phase, state, init=None):
+def _report(name, phase, state):
     is_master = name.endswith("-master-0")
     address = (
         RANK0_ADDRESS if is_master else "127.244.{}.{}".format(*divmod(256 + int(name.split("-")[-1]), 256))
@@ -29,7 +24,7 @@ def _report(name, phase, state, init=None):
     ready = str(phase == "Running")
     conditions = {
         "PodScheduled": "True",
-        "Initialized": str(not init),
+        "Initialized": "True",
         "ContainersReady": ready,
         "Ready": ready,
     }
@@ -41,7 +36,6 @@ def _report(name, phase, state, init=None):
         "conditions": [
             {"type": k, "status": v, "lastTransitionTime": timestamp()} for k, v in conditions.items()
         ],
-        "initContainerStatuses": [] if is_master else [init or _container("init-pytorch", _ended(0))],
         "containerStatuses": [_container("pytorch", state)],
     }
     return change("pods", NAMESPACE, name, {"status": status}, "status")

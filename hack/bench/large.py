@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import statistics
 import time
 
 from hack.bench import kubelet
@@ -9,6 +10,7 @@ from hack.bench.stage import NAMESPACE, peak_mib
 from hack.bench.starting import all_released, wait_until_running
 from hack.bench.wire import Watch, creation
 from hack.bench.workload import children, pod_names, pytorchjob
+from tests.support.waiting import until
 
 SMALL_JOB_EVERY_SECONDS = 0.2
 
@@ -57,3 +59,20 @@ async def foreign_pods(stage, scale):
     with stage.operator() as operator:
         await stage.calm(operator)
         return {"before_mib": before, "after_mib": max(watching, peak_mib(operator))}
+
+
+async def large_pods(stage, scale):
+    """The operator starts, and lists them. Half of each is one script, and half is many small variables."""
+    job = pytorchjob("large", scale(255), "#" * 300_000)
+    container = job["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]
+    container["env"] += [{"name": f"VARIABLE_{number}", "value": "x" * 70} for number in range(2900)]
+    stored = job | {"metadata": (await stage.world.create(job))["metadata"]}
+    await stage.world.send_all(map(creation, children(stored)))
+    peaks = []
+    for _ in range(5):
+        await stage.calm()
+        with stage.operator() as operator:
+            await until(lambda: operator.metric("pytorchjob_operator_reconcile_seconds_count"), interval=0.2)
+            await stage.calm(operator)
+            peaks.append(peak_mib(operator))
+    return {"mib": statistics.median(peaks)}

@@ -44,6 +44,17 @@ def rows(results):
     if foreign := results.get("foreign-pods"):
         growth = foreign["after_mib"] - foreign["before_mib"]
         yield "Memory added by 10,000 pods that are not ours", f"{growth:.1f} MiB", "unmoved", growth <= 2
+    if listed := results.get("large-pods"):
+        yield (
+            "Peak memory, listing 255 pods of 600 KB",
+            f"{listed['mib']:.0f} MiB",
+            "128 MiB",
+            listed["mib"] <= 128,
+        )
+    if stored := results.get("stored-job"):
+        kept = stored["status"] + stored["services"]
+        figures = f"{kept} bytes, of which {stored['services']} are Services"
+        yield "Stored for a finished job, besides its pods and its spec", figures, "4 KB", kept <= 4096
     if finished := results.get("finished-jobs"):
         share, writes, first_pod = finished["idle_core_share"], finished["writes"], finished["first_pod"]
         figures = f"{writes:.0f} writes, {share:.2%} of a core, {finished['peak_mib']:.0f} MiB"

@@ -1,6 +1,8 @@
 """A fresh API server for one scenario, on which contenders take turns under equal conditions."""
 
 import asyncio
+import base64
+import json
 import os
 import subprocess
 import time
@@ -66,24 +68,24 @@ class Stage:
         yield
         self.cpu_used = {name: seconds - before[name] for name, seconds in so_far().items()}
 
+    async def _etcdctl(self, *words):
+        program = tool(f"kubernetes-{self.server.version}", "etcdctl")
+        command = [program, "--endpoints", self.server.etcd_url, "--command-timeout=60s", *words]
+        return (await asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)).stdout
+
+    async def stored_bytes(self):
+        """By kind, as etcd holds them."""
+        sizes = {}
+        for prefix in WIPED:
+            found = await self._etcdctl("get", "--prefix", f"/registry/{prefix}/{NAMESPACE}/", "-w", "json")
+            entries = json.loads(found).get("kvs", ())
+            sizes[prefix] = sum(len(base64.b64decode(entry["value"])) for entry in entries)
+        return sizes
+
     async def wipe(self):
         """Straight from etcd, which takes a moment where the API would take as long as the measurement."""
-        etcdctl = tool(f"kubernetes-{self.server.version}", "etcdctl")
         for prefix in WIPED:
-            command = [
-                etcdctl,
-                "--endpoints",
-                self.server.etcd_url,
-                "--command-timeout=60s",
-                "del",
-                "--prefix",
-            ]
-            await asyncio.to_thread(
-                subprocess.run,
-                [*command, f"/registry/{prefix}/{NAMESPACE}/"],
-                check=True,
-                capture_output=True,
-            )
+            await self._etcdctl("del", "--prefix", f"/registry/{prefix}/{NAMESPACE}/")
         await self.calm()
 
     def cpu_seconds_of_strangers(self):

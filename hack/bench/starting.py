@@ -51,7 +51,7 @@ async def release(stage, scale):
             await create()
             await watch.until(lambda: len(watch.objects) == pods)
             await stage.world.send(*kubelet.running(master))
-            await asyncio.gather(stage.world.send_all(map(kubelet.waiting, workers)), annotate())
+            await asyncio.gather(stage.world.send_all(map(kubelet.running, workers)), annotate())
             return await watch.until(lambda: all_released(watch, pods)) - started
 
     async def operator():
