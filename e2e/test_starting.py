@@ -4,7 +4,8 @@ import pytest
 
 from e2e.support import manifests
 from e2e.support.cluster import wait_for
-from e2e.support.manifests import HOLD, NO_SHELL, RESTRICTED, pod, restricted, shell
+from e2e.support.manifests import HOLD, NO_SHELL, RESTRICTED, TORCH, pod, restricted, shell
+from pytorchjob_operator.agent.wire.protocol import RANK0_LINE
 
 ALL_RANKS = {"success-policy": "AllRanks"}
 
@@ -20,6 +21,24 @@ def test_a_worker_reaches_the_master_by_name_at_its_first_try(namespace):
 
     for name in ("worker-0", "worker-1"):
         job.wait_for_line(name, "^job-master-0$")
+
+
+@pytest.mark.parametrize("is_restricted", [False, True])
+def test_an_agent_holds_its_worker_back_with_no_init_container(namespace, is_restricted):
+    """Restricted, it cannot write /etc/hosts, and has to go by DNS."""
+    ask = 'getent ahosts "$MASTER_ADDR" && ' + HOLD
+    master = pod(shell(HOLD, image=TORCH), initContainers=[shell(HOLD, name="download")])
+    worker = pod(shell(ask, image=TORCH))
+    job = namespace.submit(manifests.job(master, restricted(worker) if is_restricted else worker))
+    job.wait_for_line("worker-0", RANK0_LINE)
+    assert "initContainers" not in job.pods()["worker-0"]["spec"]
+    assert (job.state(), job.status()["ready"]) == ("Created", "0/2")
+    assert "WaitingForRank0" in namespace.plugin("status", job.name)
+
+    job.release("master-0", "download")
+    job.wait_until("Running")
+    job.wait_for_line("worker-0", job.pods()["master-0"]["status"]["podIP"])
+    assert job.status()["restarts"] == 0
 
 
 def test_one_annotation_removes_the_init_container(namespace):

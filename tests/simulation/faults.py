@@ -6,9 +6,8 @@ from tests.simulation.invariants import attempt_of
 from tests.simulation.oracle import FATAL_CODE, RETRY_CODE
 from tests.simulation.truth import Fate
 from tests.support import kubelet
-from tests.support.agents import options_of, without_python
+from tests.support.agents import is_released, options_of, without_python
 
-ADDRESS = "pytorchjob-operator/rank0-address"
 PEER_FAILURES = (
     (1, "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:41"),
     (1, "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 30000ms for recv"),
@@ -37,8 +36,9 @@ def _restarts(pod):
 
 def _is_whole(world, pod):
     """Whether it trains, and nothing has begun to stop it."""
-    is_suspended_or_queued = waits_for_an_order(world, pod) or pod["metadata"]["uid"] in world.agents.stopped
-    return _is_training(pod) and "deletionTimestamp" not in pod["metadata"] and not is_suspended_or_queued
+    is_stopping = waits_for_an_order(world, pod) or pod["metadata"]["uid"] in world.agents.stopped
+    is_held = (container := world.agents.of(pod)) and container.is_held
+    return _is_training(pod) and "deletionTimestamp" not in pod["metadata"] and not (is_stopping or is_held)
 
 
 def waits_for_an_order(world, pod):
@@ -75,10 +75,7 @@ def kubelet_step(world, name, pod, random):
     elif "StartError" in str(pod["status"]):
         return False
     elif _phase(pod) == "Pending":
-        if (
-            "initContainers" in pod["spec"]
-            and pod["metadata"].get("annotations", {}).get(ADDRESS, "hold") == "hold"
-        ):
+        if "initContainers" in pod["spec"] and not is_released(pod):
             return False
         world.report(name, kubelet.running)
         if not world.agents.of(pod):
@@ -196,8 +193,7 @@ def _lack_a_shell(world, name, pod, random):
 
 
 def _lack_python(world, name, pod, random):
-    address = pod["metadata"].get("annotations", {}).get(ADDRESS, "hold")
-    is_next = "initContainers" not in pod["spec"] or address != "hold"
+    is_next = "initContainers" not in pod["spec"] or is_released(pod)
     if _phase(pod) == "Pending" and options_of(pod) and is_next and "StartError" not in str(pod["status"]):
         world.report(name, without_python)
         world.trained = {each for each in world.trained if each[0] != attempt_of(pod) or not _is_rank_0(pod)}

@@ -8,6 +8,7 @@ from pytorchjob_operator.policy.plan import Kind
 from tests.simulation import queue
 from tests.simulation.oracle import Oracle, require
 from tests.simulation.truth import Happening
+from tests.support.agents import waits_for_rank0
 from tests.support.jobs import env_of
 from tests.support.kueue import QUEUE_LABEL
 from tests.support.store import JOB_UID
@@ -65,7 +66,7 @@ class CheckedWorld(World):
     def begin_training(self, pod, attempt):
         for other in self.our_pods.values():
             require(self._attempt_running_in(other) in (None, attempt), "two attempts overlap")
-        if "initContainers" in pod["spec"] and "PET_RDZV_ID" not in env_of(pod):
+        if waits_for_rank0(pod) and "PET_RDZV_ID" not in env_of(pod):
             self.trained.add((attempt, pod["metadata"]["name"]))
 
     def _attempt_running_in(self, pod):
@@ -83,7 +84,8 @@ class CheckedWorld(World):
     def happen(self, fate, pod, code=None, late_report=None, attempt=None, **facts):
         """Notes the truth of what has just been done to a pod, or to the command of one attempt in it."""
         name = pod["metadata"]["name"].removeprefix(f"{self.name}-")
-        had_started = pod.get("status", {}).get("phase") not in (None, "Pending")
+        is_held = (container := self.agents.of(pod)) and container.is_held
+        had_started = pod.get("status", {}).get("phase") not in (None, "Pending") and not is_held
         happening = Happening(
             fate,
             name,

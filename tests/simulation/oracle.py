@@ -204,7 +204,8 @@ class Oracle:
         for name, pod in world.our_pods.items():
             container = world.agents.of(pod)
             is_untouched = all(each.uid != pod["metadata"]["uid"] for each in self._of(number))
-            works = container and container.attempt == number and is_untouched and not world.scaled
+            has_begun = container and container.attempt == number and not container.is_held
+            works = has_begun and is_untouched and not world.scaled
             is_shown = (
                 name not in finished and world.has_shown_all and "deletionTimestamp" not in pod["metadata"]
             )
@@ -227,7 +228,7 @@ class Oracle:
             for name, each in world.our_pods.items()
             if each["spec"].get("nodeName") in world.down_nodes and each["metadata"]["uid"] not in ended
             if "running" in each["status"].get("containerStatuses", [{"state": {}}])[0]["state"]
-            if not world.agents.of(each) or world.agents.of(each).attempt == number
+            if not (agent := world.agents.of(each)) or (agent.attempt == number and not agent.is_held)
         }
         spec = self.specs[number]
         if pod["metadata"]["name"].removeprefix("train-") not in running:

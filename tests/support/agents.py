@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pytorchjob_operator.agent.supervisor.barrier import is_for_a_new_attempt
 from pytorchjob_operator.agent.wire import protocol
 from pytorchjob_operator.agent.wire.protocol import Order, RunRecord, join_message
-from pytorchjob_operator.api.names import ORDER_ANNOTATION
+from pytorchjob_operator.api.names import ADDRESS_ANNOTATION, ORDER_ANNOTATION, WAIT_CONTAINER
 from pytorchjob_operator.api.times import format_time
 from tests.support import kubelet
 
@@ -23,6 +23,16 @@ def options_of(pod):
 
 def order_of(pod):
     return protocol.decode_order(pod["metadata"].get("annotations", {}).get(ORDER_ANNOTATION, ""))
+
+
+def waits_for_rank0(pod):
+    options = options_of(pod)
+    names = [each["name"] for each in pod["spec"].get("initContainers", ())]
+    return WAIT_CONTAINER in names or bool(options and options.waits_for_rank0)
+
+
+def is_released(pod):
+    return pod["metadata"].get("annotations", {}).get(ADDRESS_ANNOTATION, "hold") != "hold"
 
 
 def without_python(pod, now=None):
@@ -45,6 +55,8 @@ class Container:
     attempt: int | None = None
     last_run: RunRecord | None = None
     text: str = ""
+    # The attempt has been ordered, and its command waits for rank 0.
+    is_held: bool = False
     # Faults: no order reaches the agent; the kubelet starts no container.
     is_deaf: bool = False
     is_stuck: bool = False
@@ -128,6 +140,8 @@ class Agents:
             return False
         if not container.is_running:
             return self._restart(pod, container)
+        if container.is_held and self.see_release(pod):
+            return True
         if order is None or container.is_deaf:
             return False
         if container.attempt is not None:
@@ -163,12 +177,25 @@ class Agents:
         return min((c.due_at for c in waiting if c.due_at > self.world.now), default=None)
 
     def _start(self, pod, container, order):
-        self.on_start(pod, order)
+        options = options_of(pod)
+        container.is_held = (
+            options.waits_for_rank0 and order.attempt == options.attempt and not is_released(pod)
+        )
+        if not container.is_held:
+            self.on_start(pod, order)
         container.attempt, container.last_run, container.text = (
             order.attempt,
             RunRecord(attempt=order.attempt),
             "",
         )
+
+    def see_release(self, pod):
+        """Whether its command begins now."""
+        container, order = self.of(pod), order_of(pod) or Order(attempt=options_of(pod).attempt)
+        if container.attempt is None or order.verb != protocol.START or not is_released(pod):
+            return False
+        self._start(pod, container, order)
+        return True
 
     def _restart(self, pod, container):
         is_stopping = "deletionTimestamp" in pod["metadata"] or "activeDeadlineSeconds" in pod["spec"]

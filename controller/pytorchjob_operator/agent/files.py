@@ -55,9 +55,12 @@ class Files:
     def pod_name(self) -> str:
         return read_text(f"{self._root}/orders/name")
 
+    def word_on_rank0(self) -> str:
+        """Its first address, a word in place of one, or nothing yet."""
+        return read_text(f"{self._root}/orders/address").partition(" ")[0]
+
     def rank0_address(self) -> str:
-        """The first, if it has two. Empty where the operator has put a word in its place."""
-        address = read_text(f"{self._root}/orders/address").partition(" ")[0]
+        address = self.word_on_rank0()
         return address if "." in address or ":" in address else ""
 
     def last_run(self) -> tuple[RunRecord | None, str]:

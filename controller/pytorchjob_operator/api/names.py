@@ -39,10 +39,6 @@ RESTART_ANNOTATION = PREFIX + "restart-requested"
 RUN_ANNOTATION = PREFIX + "run"
 # Each new value restarts the job in its pods, and the command then finds it in UPDATE_VARIABLE.
 UPDATE_ANNOTATION, UPDATE_VARIABLE = PREFIX + "update", "PYTORCHJOB_UPDATE"
-# In place of an address: rank 0 has already finished, so its name will never resolve again.
-RANK0_FINISHED = "finished"
-# In place of an address: the operator knows that rank 0 is not ready, so the wait must not give up.
-RANK0_NOT_READY = "hold"
 
 TRAINING_CONTAINER = "pytorch"
 WAIT_CONTAINER = "init-pytorch"

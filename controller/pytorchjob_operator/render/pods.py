@@ -140,7 +140,7 @@ class PodFactory:
         if job.options.shared_memory and Addition.SHARED_MEMORY not in self.omitted:
             add_shared_memory(spec)
         options = self._agent_options(spec, role, waits=waits) if role in self._agent_roles else None
-        if waits and not has_own_wait(spec):
+        if waits and not has_own_wait(spec) and not (options and options.waits_for_rank0):
             skips_dns = bool(options and options.rank0_names and self.attempt_number)
             add_wait(spec, job, self.wiring, settings, skips_dns=skips_dns)
         if options:
@@ -182,6 +182,8 @@ class PodFactory:
             has_unnamed_secrets=secrets.has_unnamed_variables
             or len("\n".join(secrets.variables)) > _MOST_LISTED,
             plain_variables=_lines(sorted(plain)) if secrets.has_unnamed_variables else "",
+            # Such a pod has no probe or hook that minds a wait. A second container would start too early.
+            waits_for_rank0=finds_rank0 and role in self._digests and len(spec["containers"]) == 1,
             gpus=accelerator_count(container, self.settings.gpu),
         )
 

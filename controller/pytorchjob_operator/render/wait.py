@@ -2,15 +2,15 @@
 
 A lookup that comes too early is answered "no such name", and that answer is cached for 30 s. So the
 container first watches a downward-API file, which the operator fills once rank 0 has started.
+Most pods do without it, because their agent can wait.
 """
 
+from pytorchjob_operator.agent.wire.protocol import RANK0_FINISHED, RANK0_NOT_READY
 from pytorchjob_operator.api.attempt import Wiring
 from pytorchjob_operator.api.job import Job, Replicas, training_container
 from pytorchjob_operator.api.names import (
     ADDRESS_ANNOTATION,
     PLAIN_RESOURCES,
-    RANK0_FINISHED,
-    RANK0_NOT_READY,
     WAIT_CONTAINER,
     WAIT_VOLUME,
     Json,

@@ -42,6 +42,43 @@ def test_an_order_stops_the_command_behind_a_shell_and_only_the_next_starts_it_a
     assert (second.wait(30), pod.record.state, pod.record.attempt) == (143, "terminated", 1)
 
 
+WAITS = {"in_place": True, "waits_for_rank0": True, "rank0_names": "localhost"}
+
+
+@pytest.mark.parametrize("word", ["127.0.0.1 ::1", protocol.RANK0_FINISHED])
+def test_the_command_starts_only_once_rank_0_has(pod, word):
+    (pod.root / "orders/address").write_text(protocol.RANK0_NOT_READY)
+    process = pod.start("touch", "started", **WAITS)
+    assert process.stderr.readline().decode() == protocol.RANK0_LINE + "\n"
+    assert not (pod.work / "started").exists()
+
+    (pod.root / "orders/next").write_text(word)
+    (pod.root / "orders/next").replace(pod.root / "orders/address")
+    assert (process.wait(30), (pod.work / "started").exists()) == (0, True)
+
+
+def test_a_wait_for_rank_0_ends_at_an_order_or_a_signal(pod):
+    first = pod.start("touch", "started", **WAITS)
+    wait_for(lambda: pod.record)
+    pod.order(Order(protocol.STOP, 0))
+    assert (first.wait(30), pod.record.state) == (143, "stopped")
+
+    pod.order(Order(protocol.START, 1))
+    second = pod.start("touch", "started", **WAITS, attempt=1)
+    wait_for(lambda: pod.record and pod.record.attempt == 1)
+    second.terminate()
+    assert (second.wait(30), pod.record.state, (pod.work / "started").exists()) == (143, "terminated", False)
+
+
+def test_with_the_operator_down_the_agent_asks_dns_for_rank_0(pod):
+    pod.plant(
+        "supervisor/rank0.py",
+        "_SILENT_SECONDS, _LOOKUP_SECONDS = 120",
+        "_SILENT_SECONDS, _LOOKUP_SECONDS = 0",
+    )
+    assert pod.run("echo", "started", **WAITS) == (b"started\n", b"", 0)
+
+
 def test_what_ignores_sigterm_is_killed_after_the_grace_period(pod):
     process = pod.start("python3", "-c", SAVES.replace("lambda *_: (", "signal.SIG_IGN or ("), in_place=True)
     pod.wait_for_file("attempt-0")

@@ -34,6 +34,8 @@ def test_values_work_through_to_a_jobs_pods(install, apiserver, api, cluster, na
         }
     )
     worker = replica()
+    # With a probe, it gets the wait container.
+    worker["template"]["spec"]["containers"][0]["livenessProbe"] = {"tcpSocket": {"port": 1}}
     worker["template"]["spec"]["containers"][0]["resources"] = {"limits": {"nvidia.com/gpu": 1}}
     with deployed_operator(apiserver, cluster.namespace):
         api.create(job({"Master": replica(), "Worker": worker}), namespace)

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.agents import waits_for_rank0
 from tests.support.jobs import elastic_job, job
 from tests.support.rendering import rendered
 
@@ -54,7 +55,7 @@ def test_under_host_network_every_pod_uses_cluster_dns_declares_the_port_and_wai
         assert spec["containers"][0]["ports"] == [
             {"name": "pytorchjob-port", "containerPort": 23456, "hostPort": 23456}
         ]
-        assert spec["initContainers"][0]["name"] == "init-pytorch"
+        assert waits_for_rank0(pod)
 
 
 def test_a_host_name_that_is_to_be_fully_qualified_gets_no_subdomain():

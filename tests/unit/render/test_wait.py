@@ -5,11 +5,13 @@ import subprocess
 
 import pytest
 
+from tests.support.agents import options_of, waits_for_rank0
 from tests.support.jobs import IMAGE, elastic_job, job
 from tests.support.rendering import rendered
 
 
 def wait_container(manifest, config=None):
+    manifest["metadata"].setdefault("annotations", {})["pytorchjob-operator/restart-in-place"] = "false"
     return rendered(manifest, config)["worker-0"]["spec"]["initContainers"][-1]
 
 
@@ -24,7 +26,25 @@ def wait_container(manifest, config=None):
     ],
 )
 def test_who_waits(manifest, waiting):
-    assert {name for name, pod in rendered(manifest).items() if "initContainers" in pod["spec"]} == waiting
+    assert {name for name, pod in rendered(manifest, kind="Pod").items() if waits_for_rank0(pod)} == waiting
+
+
+@pytest.mark.parametrize(
+    ("manifest", "init_containers"),
+    [
+        (job(), []),
+        (job(initContainers=[{"name": "download", "image": "curl"}]), ["download"]),
+        (job(options={"agent": "false"}), ["init-pytorch"]),
+        (job(options={"restart-scope": "Pod"}), ["init-pytorch"]),
+        (job(container={"livenessProbe": {"tcpSocket": {"port": 1}}}), ["init-pytorch"]),
+        (job(sidecars=[{"name": "exporter", "image": "x"}]), ["init-pytorch"]),
+    ],
+)
+def test_the_agent_waits_in_its_place_unless_something_would_start_too_early(manifest, init_containers):
+    pod = rendered(manifest)["worker-0"]
+    assert [each["name"] for each in pod["spec"].get("initContainers", ())] == init_containers
+    options = options_of(pod)
+    assert bool(options and options.waits_for_rank0) == ("init-pytorch" not in init_containers)
 
 
 def test_it_takes_the_jobs_image_identity_and_resources_but_no_devices_privileges_or_volumes():

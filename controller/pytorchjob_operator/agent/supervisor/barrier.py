@@ -12,8 +12,9 @@ from pytorchjob_operator.agent.supervisor.output import replay
 from pytorchjob_operator.agent.wire import protocol
 from pytorchjob_operator.agent.wire.protocol import Order, RunRecord, join_message
 
-POLL_SECONDS = 0.1
-_SPEAK_AFTER_SECONDS = 5
+# While the command is held back, which the whole job may be waiting on.
+POLL_SECONDS = 0.02
+SPEAK_AFTER_SECONDS = 5
 
 
 def is_for_a_new_attempt(order: Order, last_run: RunRecord | None) -> bool:
@@ -27,7 +28,7 @@ def wait_for_order(files: Files, first_attempt: int) -> Order | int:
         return files.order() or Order(protocol.START, first_attempt)
     # The kubelet keeps only the last dead container, so this one must tell the same as the one before.
     files.write_message(join_message(last_run, text))
-    speak_at = time.monotonic() + _SPEAK_AFTER_SECONDS
+    speak_at = time.monotonic() + SPEAK_AFTER_SECONDS
     while True:
         order = files.order()
         if order and order.verb == protocol.END:

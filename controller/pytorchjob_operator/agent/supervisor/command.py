@@ -7,12 +7,12 @@ import os
 import signal
 
 from pytorchjob_operator.agent import processes
-from pytorchjob_operator.agent.supervisor.barrier import POLL_SECONDS
 
 _FORWARDED = {signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
 # The agent blocks these, and takes them one at a time.
 SIGNALS = {signal.SIGTERM, signal.SIGCHLD, *_FORWARDED}
 _SENT_BY_KERNEL = 0x80
+_POLL_SECONDS = 0.1
 
 
 class Command:
@@ -38,7 +38,7 @@ class Command:
 
         True if it is a SIGTERM from outside the container.
         """
-        received = signal.sigtimedwait(SIGNALS, POLL_SECONDS)
+        received = signal.sigtimedwait(SIGNALS, _POLL_SECONDS)
         self._reap()
         if received is None or received.si_signo == signal.SIGCHLD:
             return False

@@ -13,11 +13,11 @@ from pytorchjob_operator.agent.files import Files, make_empty, read_end
 from pytorchjob_operator.agent.monitor.activity import Activity
 from pytorchjob_operator.agent.monitor.live import Live
 from pytorchjob_operator.agent.supervisor import environment, record, runs
-from pytorchjob_operator.agent.supervisor.barrier import wait_for_order
+from pytorchjob_operator.agent.supervisor.barrier import POLL_SECONDS, wait_for_order
 from pytorchjob_operator.agent.supervisor.command import SIGNALS, Command
 from pytorchjob_operator.agent.supervisor.interpreters import add_hooks
 from pytorchjob_operator.agent.supervisor.output import Output, forget_output, write_note
-from pytorchjob_operator.agent.supervisor.rank0 import Rank0
+from pytorchjob_operator.agent.supervisor.rank0 import Rank0, wait_for_start
 from pytorchjob_operator.agent.supervisor.secrets import Secrets
 from pytorchjob_operator.agent.supervisor.shared_memory import SharedMemory
 from pytorchjob_operator.agent.supervisor.supervision import Supervision
@@ -136,18 +136,29 @@ class _Run:
 
     def _wait_for_rank0(self) -> str | None:
         """The run's state, if it is stopped meanwhile."""
-        names, address = self._options.rank0_names.split(), self._files.rank0_address()
-        if not (names and address and self._order.attempt):
+        options, names = self._options, self._options.rank0_names.split()
+        is_first = options.waits_for_rank0 and self._order.attempt == options.attempt
+        if is_first and (state := wait_for_start(self._files, names, self._pause)):
+            return state
+        address = self._files.rank0_address()
+        if not (names and address and (is_first or self._order.attempt)):
             return None
         self._rank0 = rank0 = Rank0(names, address)
         while not (
             rank0.add_to_hosts() or rank0.resolves() or rank0.put_in_variables(self._words, self._env)
         ):
-            if signal.sigtimedwait([signal.SIGTERM], 1):
-                return protocol.TERMINATED
-            if (self._poll_order() or Order()).verb != protocol.START:
-                return protocol.STOPPED
+            if rank0.is_past_any_cache():
+                if not is_first:
+                    break
+                self._note(protocol.RANK0_NAME_LINE, "")
+            if state := self._pause(1):
+                return state
         return None
+
+    def _pause(self, seconds: float = POLL_SECONDS) -> str | None:
+        if signal.sigtimedwait([signal.SIGTERM], seconds):
+            return protocol.TERMINATED
+        return protocol.STOPPED if (self._poll_order() or Order()).verb != protocol.START else None
 
     def _poll_order(self) -> Order | None:
         """The one about this attempt. One about a later attempt means that this one is to stop."""

@@ -1,12 +1,20 @@
-"""Makes rank 0's name lead to its new pod. After a restart, DNS may give the old address for 30 s."""
+"""Holds the command back until rank 0 has started, and makes its name lead to it.
+
+DNS caches a "no such name", or the address of the pod before, for 30 s.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
+from typing import Callable
 
-from pytorchjob_operator.agent.files import read_text
+from pytorchjob_operator.agent.files import Files, read_text
+from pytorchjob_operator.agent.supervisor.barrier import SPEAK_AFTER_SECONDS
+from pytorchjob_operator.agent.supervisor.output import write_note
+from pytorchjob_operator.agent.wire import protocol
 
 HOSTS = "/etc/hosts"
 _MARK = " # pytorchjob-agent"
@@ -14,6 +22,28 @@ _MARK = " # pytorchjob-agent"
 _ANSWERS = 40
 _LONGEST_CACHE_SECONDS = 60
 _ADDRESS_VARIABLES = (b"MASTER_ADDR", b"PET_MASTER_ADDR")
+# After so long without a word, the operator is taken to be down, and DNS is asked at this interval.
+_SILENT_SECONDS, _LOOKUP_SECONDS = 120, 20
+
+
+def wait_for_start(files: Files, names: list[str], pause: Callable[[], str | None]) -> str | None:
+    """`pause` takes a moment, and returns the run's state if it is to stop. So does this."""
+    import socket
+
+    speak_at, ask_at = time.monotonic() + SPEAK_AFTER_SECONDS, time.monotonic() + _SILENT_SECONDS
+    while (word := files.word_on_rank0()) in ("", protocol.RANK0_NOT_READY):
+        if time.monotonic() >= speak_at:
+            speak_at = math.inf
+            write_note(protocol.RANK0_LINE, is_mid_line=False)
+        if not word and time.monotonic() >= ask_at:
+            ask_at += _LOOKUP_SECONDS
+            with contextlib.suppress(OSError):
+                # By its other name, if it has one: a cached miss on that does not delay the command.
+                socket.getaddrinfo(f"{names[1]}." if names[1:] else names[0], 0)
+                return None
+        if state := pause():
+            return state
+    return None
 
 
 class Rank0:
@@ -23,7 +53,7 @@ class Rank0:
 
     def add_to_hosts(self) -> bool:
         """Whether the name is there now. The kubelet writes the file anew whenever it starts a container."""
-        if time.monotonic() > self._cached_until:
+        if self.is_past_any_cache():
             return False
         text, entry = read_text(self._hosts), f"{self._address} {' '.join(self._names)}{_MARK}\n"
         if entry in text:
@@ -39,13 +69,15 @@ class Rank0:
         return False
 
     def resolves(self) -> bool:
-        """Also true once no cache can be the reason."""
         import socket
 
         with contextlib.suppress(OSError):
             answers = (socket.getaddrinfo(self._names[0], 0) for _ in range(_ANSWERS))
             if all(any(entry[4][0] == self._address for entry in answer) for answer in answers):
                 return True
+        return False
+
+    def is_past_any_cache(self) -> bool:
         return time.monotonic() > self._cached_until
 
     def put_in_variables(self, words: list[str], env: dict[bytes, bytes]) -> bool:

@@ -19,6 +19,13 @@ UNUSABLE_EXIT_CODE = 125
 # With the notes, all that the agent ever adds to a log.
 WAITING_LINE = f"{NAME}: Waiting for the next attempt. To see the last one's log, add --previous."
 REPLAY_LINE = f"{NAME}: This pod is being stopped. What follows is the log of its last attempt."
+RANK0_LINE = f"{NAME}: Waiting for rank 0 to start."
+RANK0_NAME_LINE = f"{NAME}: Rank 0 has started, but its name does not lead to it. Check the cluster's DNS."
+
+# In place of rank 0's address. The operator knows that it has not started, so the wait must not give up.
+RANK0_NOT_READY = "hold"
+# It has already finished, so its name will never resolve again.
+RANK0_FINISHED = "finished"
 
 # Notes. The first two are followed by what is waited for.
 SAVING_NOTE = f"{NAME}: Told to stop, and waiting for a save in progress: "
@@ -80,6 +87,8 @@ class AgentOptions(NamedTuple):
     gpus: int = 0
     # The ConfigMap of its source, unless that is the job's own.
     source: str = ""
+    # Whether it holds the pod's first command back until rank 0 has started, in place of a wait container.
+    waits_for_rank0: bool = False
 
 
 class Order(NamedTuple):

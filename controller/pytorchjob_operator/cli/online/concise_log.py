@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cachetools import LRUCache
 
-from pytorchjob_operator.agent.wire.protocol import REPLAY_LINE, WAITING_LINE
+from pytorchjob_operator.agent.wire.protocol import RANK0_LINE, REPLAY_LINE, WAITING_LINE
 from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.api.status import Failure
 from pytorchjob_operator.cli.online.job_view import JobView
@@ -105,7 +105,9 @@ class ConciseLog(LogRequest):
     def show(self, rank: int, lines: list[Line]) -> None:
         waiting = self._waiting[rank]
         for line in lines:
-            if line.text not in (WAITING_LINE, REPLAY_LINE) and not _TORCHRUN_LOGS.match(line.text):
+            if line.text not in (WAITING_LINE, RANK0_LINE, REPLAY_LINE) and not _TORCHRUN_LOGS.match(
+                line.text
+            ):
                 waiting.add(line)
         if waiting.lines > _MOST_WAITING or (rank == 0 and not waiting.has_traceback):
             self._release(rank, with_tracebacks=True)

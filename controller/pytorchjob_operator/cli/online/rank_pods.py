@@ -99,6 +99,8 @@ def _word(pod: Pod) -> str:
 def _what_it_waits_for(pod: Pod) -> str:
     if not pod.node:
         return (pod.unscheduled and pod.unscheduled.reason) or "Pending"
+    if pod.waiting_since is not None and not (pod.blocked or pod.failed_init):
+        return "WaitingForRank0"
     if pod.in_place and pod.is_live and pod.training.last_exit:
         end = pod.training.exit
         if end is None or (end.record and end.record.state == protocol.STOPPED):
@@ -108,7 +110,7 @@ def _what_it_waits_for(pod: Pod) -> str:
     for init in filter(None, (pod.blocked, pod.failed_init, pod.wait)):
         if (word := _container_word(init)) not in ("", "PodInitializing"):
             return f"Init:{word}"
-    return "WaitingForRank0" if pod.wait and pod.wait.running_since is not None else "Initializing"
+    return "Initializing"
 
 
 def _container_word(container: Container) -> str:

@@ -1,13 +1,14 @@
 """Lets waiting ranks start once rank 0's training container has, by annotating their pods."""
 
-from pytorchjob_operator.api.names import ADDRESS_ANNOTATION, RANK0_FINISHED, RANK0_NOT_READY
+from pytorchjob_operator.agent.wire.protocol import RANK0_FINISHED, RANK0_NOT_READY
+from pytorchjob_operator.api.names import ADDRESS_ANNOTATION
 from pytorchjob_operator.policy.converge.writes import Writes
 from pytorchjob_operator.policy.inputs.pod import Pod
 from pytorchjob_operator.policy.observe.view import View
 from pytorchjob_operator.policy.plan import Kind, Patch
 from pytorchjob_operator.policy.timers import earliest
 
-# Half the time after which a wait container that has heard nothing takes the operator to be down.
+# Half the time after which a rank that has heard nothing takes the operator to be down.
 HOLD_AFTER_SECONDS = 60
 
 
@@ -34,11 +35,12 @@ def release_waiting(view: View) -> Writes:
     address, own_address = rank0_address(view), rank0_address(view, for_rank0=True)
     patches, holds_at = [], []
     for rank, pod in view.current_pods.items():
-        if pod.wait is None or not pod.is_live or pod.deleted_at is not None:
+        may_wait = pod.wait is not None or (pod.agent_waits_for_rank0 and not pod.has_begun)
+        if not may_wait or not pod.is_live or pod.deleted_at is not None:
             continue
         wanted = address if rank else own_address
-        if not wanted and not pod.released_to and pod.wait.running_since is not None:
-            holds_at.append(pod.wait.running_since + HOLD_AFTER_SECONDS)
+        if not wanted and not pod.released_to and pod.waiting_since is not None:
+            holds_at.append(pod.waiting_since + HOLD_AFTER_SECONDS)
             wanted = RANK0_NOT_READY if holds_at[-1] <= view.now else ""
         if wanted and wanted != pod.released_to:
             patches.append(_annotate(pod, wanted))

@@ -80,6 +80,29 @@ class Pod:
         return self.agent is not None and self.agent.version >= 1
 
     @property
+    def agent_waits_for_rank0(self) -> bool:
+        """In place of a wait container. For a later attempt, the order to start is what is waited for."""
+        return self.agent is not None and self.agent.waits_for_rank0 and self.attempt == self.agent.attempt
+
+    @property
+    def is_unreleased(self) -> bool:
+        """Its command is held back, or will be, until it is given rank 0's address."""
+        waits = self.wait is not None or (self.agent_waits_for_rank0 and self.training.exit is None)
+        return waits and self.released_to in ("", protocol.RANK0_NOT_READY)
+
+    @property
+    def waiting_since(self) -> float | None:
+        """For rank 0, in the wait container or in the agent."""
+        if self.wait:
+            return self.wait.running_since
+        return self.training.running_since if self.is_unreleased else None
+
+    @property
+    def has_begun(self) -> bool:
+        """Its command, now or before."""
+        return self.training.has_started and not self.is_unreleased
+
+    @property
     def was_ordered_to_stop(self) -> bool:
         return self.order is not None and self.order.stop_time > 0
 

@@ -1,7 +1,5 @@
 """Failures of our own agent. They are not the job's fault, so they must not cost it anything."""
 
-from pytorchjob_operator.api.names import RANK0_NOT_READY
-from pytorchjob_operator.policy.inputs.pod import Pod
 from pytorchjob_operator.policy.judge.findings import RemakePods
 from pytorchjob_operator.policy.observe.view import View
 
@@ -20,13 +18,9 @@ def unusable_agents(view: View) -> RemakePods | None:
     doomed = [
         rank
         for rank, pod in pods.items()
-        if (pod.is_training and is_everyone)
-        or (not pod.training.has_started and pod.training.image in images and (is_everyone or _is_held(pod)))
+        if (pod.is_training and pod.has_begun and is_everyone)
+        # One that is released may have begun its command, though we have not seen that yet.
+        or (not pod.has_begun and pod.training.image in images and (is_everyone or pod.is_unreleased))
         if not pod.agent_fault
     ]
     return RemakePods((), (), without_agent=(*faulty, *doomed))
-
-
-def _is_held(pod: Pod) -> bool:
-    """Any other may have begun its command, though we have not seen that yet."""
-    return pod.wait is not None and pod.released_to in ("", RANK0_NOT_READY)

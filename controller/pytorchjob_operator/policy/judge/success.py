@@ -49,9 +49,9 @@ def _leaves_work_undone(view: View, loss: Lost) -> bool:
     if loss.kind is CauseKind.PEER_FAILURE or loss.reason is Reason.EXITED:
         return False
     if loss.kind is CauseKind.DISRUPTION:
-        return loss.pod.obeys_orders and loss.pod.training.has_started
+        return loss.pod.obeys_orders and loss.pod.has_begun
     has_crashed_rank = bool(loss.exit and loss.exit.record and loss.exit.record.has_crashed_rank)
-    is_own = loss.kind.names_a_cause and loss.pod.training.has_started and view.rules.restarts_as_group
+    is_own = loss.kind.names_a_cause and loss.pod.has_begun and view.rules.restarts_as_group
     return has_crashed_rank or is_own
 
 

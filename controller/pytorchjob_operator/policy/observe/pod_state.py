@@ -40,7 +40,7 @@ class PodContext:
 
 def pod_state(rank: int, pod: Pod, context: PodContext, *, is_gone: bool = False) -> RankState:
     kill = probe_kill(pod, context.observed)
-    is_running = pod.is_training and pod.is_live and not is_gone
+    is_running = pod.is_training and pod.has_begun and pod.is_live and not is_gone
     if is_running and not pod.crashes and not kill:
         return TRAINING
     has_finished = pod.exited_cleanly and not kill and not pod.training.waiting

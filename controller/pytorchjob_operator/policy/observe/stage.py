@@ -106,7 +106,7 @@ def _with_ranks(view: View) -> View:
         ranks[root.rank] = _as_first_seen(root, ranks[root.rank])
     finished = (rank for rank, state in enumerate(ranks) if state is FINISHED)
     pods = (*view.current_pods.items(), *view.deleted_pods.items())
-    started = attempt.finished.union(rank for rank, pod in pods if pod.training.has_started)
+    started = attempt.finished.union(rank for rank, pod in pods if pod.has_begun)
     return replace(
         view,
         has_run=attempt.running_at is not None or len(started) >= view.ranks_needed,

@@ -25,6 +25,6 @@ def deciding_ranks(view: View) -> frozenset[int]:
     else:
         # An elastic worker that has not started has nothing left to join.
         is_met = view.job.options.success_policy != "AllRanks" or not any(
-            rank not in finished and pod.training.has_started for rank, pod in view.current_pods.items()
+            rank not in finished and pod.has_begun for rank, pod in view.current_pods.items()
         )
     return finished if is_met else frozenset()

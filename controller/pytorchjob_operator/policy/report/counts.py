@@ -54,4 +54,8 @@ def _column(view: View, rank: int, verdict: State | None) -> str | None:
         return "succeeded" if finished or pod else None
     if finished:
         return "active" if pod and pod.sidecars_running else "succeeded"
-    return "active" if pod and pod.phase == "Running" and pod.deleted_at is None else None
+    return (
+        "active"
+        if pod and pod.phase == "Running" and pod.deleted_at is None and not pod.is_unreleased
+        else None
+    )

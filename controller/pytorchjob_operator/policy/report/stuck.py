@@ -97,7 +97,9 @@ def slow_start(situation: Situation) -> NotBefore | None:
         return None
     pod = pods[min(late)]
     if init := pod.running_init:
-        holds_others = min(late) == 0 and any(other.wait for rank, other in pods.items() if rank)
+        holds_others = min(late) == 0 and any(
+            other.wait or other.is_unreleased for rank, other in pods.items() if rank
+        )
         hold = (
             " The workers wait for it: if it waits for them, set the option start-wait to false."
             * holds_others

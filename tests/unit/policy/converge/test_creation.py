@@ -23,10 +23,35 @@ def test_workers_are_held_while_only_the_master_downloads():
     assert told(world.report("master-0", kubelet.running).settle()) == "127.1.0.1"
 
 
-def test_a_worker_is_held_before_its_own_fallback_whatever_delays_rank_0():
+@pytest.mark.parametrize(
+    ("in_place", "waiting"), [("true", kubelet.running), ("false", kubelet.initializing)]
+)
+def test_a_worker_is_held_before_its_own_fallback_whatever_delays_rank_0(in_place, waiting):
     """The Master has its address, and pulls a large image."""
-    world = World(job()).report("master-0", kubelet.initializing).report("worker-0", kubelet.initializing)
+    world = World(job(options={"restart-in-place": in_place}))
+    world.report("master-0", kubelet.initializing).report("worker-0", waiting)
     assert (told(world.settle().wait(59)), told(world.wait(1))) == (None, "hold")
+
+
+def test_a_worker_whose_agent_waits_does_not_count_as_training():
+    world = World(job()).report("worker-0", kubelet.running).report("worker-1", kubelet.running)
+    world.report("master-0", kubelet.creating).settle()
+    assert (world.state, world.status["ready"], told(world)) == ("Created", "0/3", None)
+    assert "active" not in world.status["replicaStatuses"]["Worker"]
+
+    world.report("master-0", kubelet.running).settle()
+    assert (world.state, world.status["ready"], told(world)) == ("Running", "3/3", "127.1.0.1")
+
+
+def test_a_worker_whose_agent_waits_keeps_its_pod_when_rank_0_is_lost():
+    world = World(job(workers=1)).report("worker-0", kubelet.running).report("master-0", kubelet.creating)
+    before = world.settle().uids
+    world.delete_pod("master-0", grace=0).run_agents()
+    assert world.uids["master-0"] != before["master-0"]
+    assert world.agents.of(world.pods["worker-0"]).attempt is None
+
+    world.start().run_agents()
+    assert (world.state, world.uids["worker-0"], told(world)) == ("Running", before["worker-0"], "127.2.0.1")
 
 
 def test_under_host_network_rank_0_is_released_before_the_others():
@@ -48,7 +73,7 @@ def test_under_host_network_rank_0_is_released_before_the_others():
     ],
 )
 def test_pods_are_made_without_an_addition_of_ours_that_the_cluster_refuses(has, message):
-    world = World(job(options={"services": "Shared"}), run=False)
+    world = World(job(options={"services": "Shared", "restart-in-place": "false"}), run=False)
     world.refuse = lambda body: body["kind"] == "Pod" and has in str(body["spec"]) and (422, message)
     assert (len(world.settle().pods), world.reason) == (3, None)
     assert message in world.event("AdditionOmitted")

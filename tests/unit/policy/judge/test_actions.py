@@ -105,7 +105,8 @@ def test_a_missing_shell_turns_the_wait_off_in_any_runtimes_words(said):
 
 
 def test_a_pod_that_is_deleted_as_its_wait_container_fails_is_not_counted():
-    world = World(job()).report("worker-0", kubelet.init_failed, 128, NO_DEVICE, "StartError")
+    world = World(job(options={"restart-in-place": "false"}))
+    world.report("worker-0", kubelet.init_failed, 128, NO_DEVICE, "StartError")
     assert world.delete_pod("worker-0").settle().counts == (1, 0)
 
 

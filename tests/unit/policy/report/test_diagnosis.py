@@ -135,7 +135,8 @@ def test_a_refused_master_means_no_workers(answer, reason):
 def test_stalls_that_nothing_reports_show_in_time():
     assert World(job()).wait(30).reason == "Unschedulable"
 
-    world = World(job()).report("master-0", kubelet.running).report("worker-0", kubelet.initializing).settle()
+    world = World(job(options={"restart-in-place": "false"}))
+    world.report("master-0", kubelet.running).report("worker-0", kubelet.initializing).settle()
     assert world.wait(59).reason is None
     assert world.wait(1).reason == "Rank0Unresolved"
 
