@@ -260,6 +260,14 @@ def pod_fault(world, random):
             answer(world, peer, pods[peer], random)
 
 
+def lose_a_rank(world, random, besides):
+    pods = reachable_pods(world)
+    if others := sorted(pods.keys() - {besides}):
+        name = random.choice(others)
+        world.faults += 1
+        random.choice([_crash, _crash, _evict])(world, name, pods[name], random)
+
+
 def user_action(world, random):
     spec = world.job["spec"]
     action = random.choice(["suspend", "scale", "scale", "template", "policy", "restart", "service"])

@@ -112,9 +112,9 @@ def _kubelets(world, random, share=1.0):
     )
 
 
-def _storm(world, random):
+def _storm(world, random, steps=STEPS):
     operator = FaultyOperator(world, random)
-    for _ in range(STEPS):
+    for _ in range(steps):
         luck = random.random()
         if world.is_queued and random.random() < 0.3:
             queue.preempt(world) if random.random() < 0.05 else queue.admit(world)
@@ -157,7 +157,7 @@ def _come_to_rest(world, random):
     raise Violation("it does not settle")
 
 
-def _calm(world, random):
+def _recover(world, random):
     world.edit({"spec": {"runPolicy": {"suspend": False}}})
     if "elasticPolicy" in world.job["spec"]:
         workers = min(world.job["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"], 4)
@@ -172,11 +172,41 @@ def _calm(world, random):
         require(
             len(world.our_pods) >= int(world.status["ready"].partition("/")[0]) > 0, "it does not recover"
         )
-        if "Always" not in str(world.oracle.specs[world.status["attempt"]["number"]]):
-            for name, pod in world.our_pods.items():
-                faults.finish(world, name, pod)
-            _come_to_rest(world, random)
-            require(world.state == "Succeeded", "it does not finish")
+
+
+def _can_finish(world):
+    return world.state not in VERDICTS and "Always" not in str(
+        world.oracle.specs[world.status["attempt"]["number"]]
+    )
+
+
+def _finish(world, random):
+    for name, pod in world.our_pods.items():
+        faults.finish(world, name, pod)
+    _come_to_rest(world, random)
+
+
+def _fault_at_the_finish(world, random):
+    """A storm hardly ever meets the few seconds in which a success is pending."""
+    first = min(world.our_pods)
+    faults.finish(world, first, world.our_pods[first])
+    world.settle()
+    world.now += 1
+    faults.lose_a_rank(world, random, besides=first)
+    _storm(world, random, steps=10)
+
+
+def _calm(world, random):
+    _recover(world, random)
+    if _can_finish(world) and random.random() < 0.5:
+        _fault_at_the_finish(world, random)
+        _recover(world, random)
+        # An elastic job goes on without the lost rank, and is judged for it when the others have finished.
+        if "elasticPolicy" in world.job["spec"] and _can_finish(world):
+            _finish(world, random)
+    if _can_finish(world):
+        _finish(world, random)
+        require(world.state == "Succeeded", "it does not finish")
     for pod in faults.reachable_pods(world).values():
         is_left_alone = world.job["spec"]["runPolicy"]["cleanPodPolicy"] == "None"
         if faults.waits_for_an_order(world, pod) and not (is_left_alone and world.agents.of(pod).is_stuck):

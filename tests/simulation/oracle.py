@@ -241,7 +241,10 @@ class Oracle:
     def _should_have_blocked(self, happening, finished, is_elastic):
         if happening.name in finished or happening.is_judged or not happening.had_started:
             return False
-        if self._had_lost_a_peer(happening):
+        is_judged_pod = any(
+            x.uid == happening.uid and x.is_judged and not x.in_place for x in self.happenings
+        )
+        if is_judged_pod or self._had_lost_a_peer(happening):
             return False
         if happening.fate is Fate.DISRUPTED:
             # A node that goes dark shows nothing for a while, and a scaled-away rank is no loss.

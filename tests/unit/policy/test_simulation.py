@@ -277,8 +277,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, invariant):
     plant(monkeypatch)
 
     def violations():
-        # The first is for a bug that shows only once in thousands.
-        for seed in (12940, *range(1000)):
+        for seed in range(1000):
             try:
                 run_history(seed)
             except (Violation, KeyError) as violation:
