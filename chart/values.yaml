@@ -116,7 +116,7 @@ gpu:
 
 # A job overrides each with the annotation pytorchjob-operator/<option-in-kebab-case>.
 jobDefaults:
-  # Hold each rank until rank 0's name resolves. `false`: no init container at all.
+  # Hold each rank until rank 0's name resolves. `false`: all start at once.
   startWait: true
   # `PerPod`: also one Service for each pod. `Shared`: not. `Auto`: `PerPod` up to 64 pods.
   # @schema {enum: [Auto, PerPod, Shared]}
