@@ -96,6 +96,16 @@ def test_an_update_or_a_restart_ends_a_hold_in_the_same_pods(key):
     assert world.wait(2000).state == "Running"
 
 
+def test_the_order_to_start_follows_the_new_name_of_the_image_at_once():
+    world = annotate(World(job(workers=0, options=HOLD)).start(), UPDATE_ANNOTATION, "b:1").wait(5)
+    world.edit({"metadata": {"annotations": {UPDATE_ANNOTATION: "b:2"}}}).settle()
+    world.agents.step("master-0")
+    pod = world.settle().pods["master-0"]
+    assert "terminated" in pod["status"]["containerStatuses"][0]["state"]
+    assert ":attempt-2@" in pod["spec"]["containers"][0]["image"]
+    assert (order_of(pod).verb, order_of(pod).update) == ("start", "b:2")
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("crashes", [False, True])
 def test_no_update_waits_for_the_kubelets_backoff_and_the_job_keeps_its_admission(workers, crashes):

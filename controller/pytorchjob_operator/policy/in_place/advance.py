@@ -33,7 +33,12 @@ def pods_past_barrier(draft: Draft, view: View) -> Mapping[int, Pod] | None:
         return {}
     if _have_all_stopped(staying.values()):
         # The order to start is what wakes a kubelet that has backed off, so it must not come too early.
-        due_at = max((pod.in_place.restart_due_at for pod in staying.values() if pod.in_place), default=0)
+        backing_off = (
+            pod.in_place
+            for pod in staying.values()
+            if pod.in_place and not pod.in_place.is_renamed_for(draft.attempt.number)
+        )
+        due_at = max((each.restart_due_at for each in backing_off), default=0)
         if draft.now >= due_at:
             return staying
         draft.look_again_at = due_at

@@ -11,7 +11,6 @@ from pytorchjob_operator.policy.converge.orders import give
 from pytorchjob_operator.policy.converge.release import rank0_address
 from pytorchjob_operator.policy.converge.stopping import stop_orders
 from pytorchjob_operator.policy.converge.writes import Writes
-from pytorchjob_operator.policy.in_place.inputs import InPlace
 from pytorchjob_operator.policy.inputs.read_pod import STOP_DEADLINE
 from pytorchjob_operator.policy.observe.view import View
 from pytorchjob_operator.policy.plan import Kind, Patch
@@ -39,7 +38,9 @@ def start_kept_pods(view: View) -> Writes:
             rendezvous_id=view.wiring.rendezvous_id or "",
             time=float(int(view.now)),
             ended_runs=pod.in_place.ended_runs,
-            backoff_level=1 if _was_renamed(view, pod.in_place) else pod.in_place.backoff_level + 1,
+            backoff_level=1
+            if pod.in_place.is_renamed_for(attempt.number)
+            else pod.in_place.backoff_level + 1,
             update=attempt.update,
         )
         notes = {
@@ -48,10 +49,6 @@ def start_kept_pods(view: View) -> Writes:
         }
         patches.append(give(pod, order, notes, {ATTEMPT_LABEL: str(attempt.number)}))
     return Writes(patches=tuple(patches))
-
-
-def _was_renamed(view: View, in_place: InPlace) -> bool:
-    return in_place.container.image == in_place.image_for(view.attempt.number)
 
 
 def end_kubelets_backoff(view: View) -> Writes:
@@ -64,7 +61,7 @@ def end_kubelets_backoff(view: View) -> Writes:
         if (
             pod.in_place
             and pod.in_place.restart_due_at > view.now + 1
-            and not _was_renamed(view, pod.in_place)
+            and not pod.in_place.is_renamed_for(view.attempt.number)
         ):
             container = {"name": pod.training.name, "image": pod.in_place.image_for(view.attempt.number)}
             if container["image"]:

@@ -44,6 +44,9 @@ class InPlace:
         is_known = digest and repository.rpartition("/")[2] == own
         return f"{repository}:attempt-{attempt}@{digest}" if is_known else ""
 
+    def is_renamed_for(self, attempt: int) -> bool:
+        return self.container.image == self.image_for(attempt)
+
     @property
     def ended_runs(self) -> int:
         return self.container.crashes(any_exit=True)
