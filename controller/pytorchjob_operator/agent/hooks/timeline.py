@@ -24,6 +24,7 @@ class Timeline:
     def __init__(self, path: str) -> None:
         self._path = path
         self._samples: list[tuple[Any, ...]] = []
+        self._last: tuple[Any, ...] = ()
         self._due_at, self._seconds, self._delay = time.monotonic() + _FIRST_SECONDS, 0.0, 0.0
         self._cpu_seconds = time.process_time()
         # Its own generator leaves the script's seed alone.
@@ -35,19 +36,28 @@ class Timeline:
         Samples fall due whatever the training does, or they would lock to its steps. One that has waited for
         the GIL stands for all that fell due meanwhile. Such a wait shows as a second sleep of this thread.
         """
+        # This thread's own write may have queued behind a save. That time belongs to what it saw before.
+        if self._last and (missed := self._skip_to(time.monotonic(), interval)):
+            self._samples.append((missed, 0.0, *self._last))
         due_at, sleeps = self._due_at, _sleeps()
         if stopping.wait(max(due_at - time.monotonic(), 0)):
             return False
         now = time.monotonic()
         self._delay = now - due_at if _sleeps() > sleeps + 1 else 0.0
+        self._seconds = self._skip_to(now, interval)
+        return True
+
+    def _skip_to(self, now: float, interval: float) -> float:
+        """Returns the seconds that the samples due by then stand for."""
+        due_at = self._due_at
         while self._due_at <= now:
             self._due_at += interval * self._jitter.uniform(0.5, 1.5)
-        self._seconds = self._due_at - due_at
-        return True
+        return self._due_at - due_at
 
     def add(self, stack: list[Frame], step: int, trained_at: float, *, is_communicating: bool) -> None:
         frames = tuple((each.file, each.line, each.function, each.flags) for each in stack[:_MOST_FRAMES])
-        self._samples.append((self._seconds, self._delay, frames[::-1], step, trained_at, is_communicating))
+        self._last = frames[::-1], step, trained_at, is_communicating
+        self._samples.append((self._seconds, self._delay, *self._last))
 
     def write(self, rank: int, *, is_worker: bool = False) -> None:
         """Each batch stands alone, since the agent takes the file away."""
