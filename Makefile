@@ -35,10 +35,10 @@ cluster-down: ## Remove the kind cluster
 test: lint test-unit test-integration e2e ## Run every check and test
 
 test-unit: $(VENV) ## Run the unit and property tests
-	$(BIN)/pytest -q tests/unit
+	$(BIN)/pytest -q tests/unit --numprocesses 2
 
 test-integration: $(VENV) ## Run the tests that need a real API server or Helm
-	$(BIN)/pytest -q tests/integration --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -q tests/integration --numprocesses 4 --dist loadfile
 
 e2e: $(VENV) ## Run the chart and real PyTorch on kind; ARGS go to pytest
 	@hack/cluster/with-cluster.sh "torch debian-torch busybox no-shell" e2e/run.sh $(ARGS)
