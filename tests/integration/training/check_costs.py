@@ -88,6 +88,8 @@ def test_rank_0s_agent_with_4096_ranks(tmp_path):
         began = time.monotonic()
         for number in range(PODS):
             time.sleep(max(began + interval * number / PODS - time.monotonic(), 0))
+            if fields["with_profile"] and number % 40 == 0:
+                ask("/profile", times.Profile)  # as the plugin does, until it is complete
             said = ask("/report", figures.Instructions, pod_report(number, **fields))
         return said.interval_seconds
 
@@ -102,7 +104,6 @@ def test_rank_0s_agent_with_4096_ranks(tmp_path):
             one_round(interval, with_time=number % 2 == 0, with_profile=False)
             summary = ask("/summary?after=120", figures.Summary)
         share = (cpu_seconds() - before) / (6 * interval)
-        ask("/profile", times.Profile)
         one_round(interval, with_time=True, with_profile=True)
         profile = ask("/profile", times.Profile)
         mib = int(Path(f"/proc/{agent.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024

@@ -21,7 +21,7 @@ from pytorchjob_operator.agent.wire.times import Profile
 
 MOST_PODS = 20_000
 # Reports are paced so that no more than this many come in a second.
-_REPORTS_A_SECOND = 50
+_REPORTS_A_SECOND = 40
 _STACKS_SECONDS, _STANDSTILL_SECONDS = 10, 4
 _MOST_STACKS = 64
 # Longer than from one poll to the next, and on to the exit of ranks whose collective has timed out.
