@@ -98,12 +98,15 @@ async def _time_from_failure(stage, names, is_done, create, react, *processes):
         await stage.calm(*processes)
         started = time.perf_counter()
         await stage.world.send(*kubelet.exited(names[-1], 137))
-        await react()
+        await react(watch)
         return await watch.until(lambda: is_done(watch)) - started
 
 
 async def group_restart(stage, scale):
-    """From a rank's failure until every pod of the next attempt exists. Deleted pods go at once."""
+    """From a rank's failure until every pod of the next attempt exists. Deleted pods go at once.
+
+    The operator first orders the agents to stop, so that no save is cut. The bare client just deletes.
+    """
     pods = scale(1000)
     job, names = (
         pytorchjob("one", pods, annotations={"pytorchjob-operator/restart-in-place": "false"}),
@@ -112,11 +115,16 @@ async def group_restart(stage, scale):
 
     time_until_replaced = partial(_time_from_failure, stage, names, lambda watch: all_replaced(watch, pods))
 
+    async def report_stops():
+        await stage.world.send_all(kubelet.exited(name, 143) for name in names[:-1])
+
+    async def obey_orders(watch):
+        await watch.until(lambda: _annotated(watch, ORDER_ANNOTATION) >= pods - 1)
+        await report_stops()
+
     async def operator():
         with stage.operator() as process:
-            return await time_until_replaced(
-                lambda: stage.world.create(job), lambda: asyncio.sleep(0), process
-            )
+            return await time_until_replaced(lambda: stage.world.create(job), obey_orders, process)
 
     async def bare():
         members = [child for child in children(job) if child["kind"] == "Pod"]
@@ -125,7 +133,8 @@ async def group_restart(stage, scale):
             pod["metadata"]["labels"][ATTEMPT_LABEL] = "1"
         second = [creation(pod) for pod in members]
 
-        async def replace():
+        async def replace(_):
+            await report_stops()
             await client.send_all(("DELETE", path_of("pods", NAMESPACE, name)) for name in names)
             await client.send_all(second)
 
@@ -146,7 +155,7 @@ async def orders(stage, scale):
 
     async def operator():
         with stage.operator() as process:
-            return await time_until_told(lambda: stage.world.create(job), lambda: asyncio.sleep(0), process)
+            return await time_until_told(lambda: stage.world.create(job), lambda _: asyncio.sleep(0), process)
 
     async def bare():
         creates = [creation(child) for child in children(job) if child["kind"] == "Pod"]
@@ -154,7 +163,7 @@ async def orders(stage, scale):
         patches = [change("pods", NAMESPACE, name, order) for name in names[:-1]]
         async with stage.bare_client() as client:
             return await time_until_told(
-                lambda: stage.world.send_all(creates), lambda: client.send_all(patches)
+                lambda: stage.world.send_all(creates), lambda _: client.send_all(patches)
             )
 
     return await take_turns(stage, f"an order to {pods} pods", 5, operator=operator, bare=bare)
