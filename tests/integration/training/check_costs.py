@@ -104,7 +104,9 @@ def test_rank_0s_agent_with_4096_ranks(tmp_path):
             one_round(interval, with_time=number % 2 == 0, with_profile=False)
             summary = ask("/summary?after=120", figures.Summary)
         share = (cpu_seconds() - before) / (6 * interval)
-        one_round(interval, with_time=True, with_profile=True)
+        # Rank 0's own pod is asked at one report, and answers at its next.
+        for _ in range(2):
+            one_round(interval, with_time=True, with_profile=True)
         profile = ask("/profile", times.Profile)
         mib = int(Path(f"/proc/{agent.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
     finally:
