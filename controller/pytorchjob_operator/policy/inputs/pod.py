@@ -91,6 +91,11 @@ class Pod:
         return waits and self.released_to in ("", protocol.RANK0_NOT_READY)
 
     @property
+    def waits_for_rank0(self) -> bool:
+        """A wait container may still do so after its release, until the name resolves."""
+        return self.wait is not None or self.is_unreleased
+
+    @property
     def waiting_since(self) -> float | None:
         """For rank 0, in the wait container or in the agent."""
         if self.wait:

@@ -34,7 +34,7 @@ def blocked_start(situation: Situation) -> Diagnosis | None:
     if alike := sum(_symptom(other) == _symptom(pod) for _, other, _ in blocked) - 1:
         return with_sentence(found, f"The same holds for {plural(alike, 'more pod')}.")
     others = (other for other in view.current_pods.values() if other is not pod)
-    waiting = 0 if rank else sum(other.wait is not None or other.is_unreleased for other in others)
+    waiting = 0 if rank else sum(other.waits_for_rank0 for other in others)
     if waiting:
         who = f"{waiting} workers are" if waiting > 1 else "1 worker is"
         return with_sentence(found, f"{who} waiting for it.")

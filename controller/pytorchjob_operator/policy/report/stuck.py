@@ -97,9 +97,7 @@ def slow_start(situation: Situation) -> NotBefore | None:
         return None
     pod = pods[min(late)]
     if init := pod.running_init:
-        holds_others = min(late) == 0 and any(
-            other.wait or other.is_unreleased for rank, other in pods.items() if rank
-        )
+        holds_others = min(late) == 0 and any(other.waits_for_rank0 for rank, other in pods.items() if rank)
         hold = (
             " The workers wait for it: if it waits for them, set the option start-wait to false."
             * holds_others
