@@ -63,6 +63,9 @@ class Container:
 
 
 class Agents:
+    # Whether a kubelet's garbage collection takes each dead container as the next one starts.
+    removes_dead_containers = False
+
     def __init__(self, world):
         self.world = world
         self._containers = {}
@@ -203,7 +206,8 @@ class Agents:
             container.image, container.backoff, container.due_at = image, 0, 0
         if is_stopping or container.is_stuck or self.world.now < container.due_at:
             return False
-        container.last_state = pod["status"]["containerStatuses"][0]["state"]
+        ended = pod["status"]["containerStatuses"][0]["state"]
+        container.last_state = {} if self.removes_dead_containers else ended
         container.is_running, container.started_at = True, self.world.now
         container.restarts, container.backoff = container.restarts + 1, min(container.backoff * 2 or 10, 300)
         self._put(

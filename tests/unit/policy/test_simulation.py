@@ -28,6 +28,7 @@ from pytorchjob_operator.policy.report import counts, events
 from pytorchjob_operator.runtime.watch.job_children import ChildIndex
 from tests.simulation.history import run_history
 from tests.simulation.oracle import Violation
+from tests.support.agents import Agents
 from tests.support.store import JOB_UID
 
 
@@ -41,6 +42,11 @@ def test_every_invariant_holds_in_histories_that_meet_every_fault():
 @pytest.mark.parametrize("seed", [18057, 20868, 34464, 52774, 71471])
 def test_a_history_with_a_rare_order_of_events(seed):
     assert run_history(seed)["passes"]
+
+
+def test_the_invariants_hold_where_kubelets_remove_every_dead_container(monkeypatch):
+    monkeypatch.setattr(Agents, "removes_dead_containers", True)
+    assert sum(map(run_history, range(30)), Counter())["RestartedInPlace"]
 
 
 def wrap(patch, owner, name, wrapper):

@@ -10,7 +10,7 @@ from sys import intern
 from pytorchjob_operator.agent.wire import protocol
 from pytorchjob_operator.agent.wire.protocol import Order
 from pytorchjob_operator.api.names import Json
-from pytorchjob_operator.policy.inputs.containers import Container, Exit
+from pytorchjob_operator.policy.inputs.containers import UNREPORTED_EXIT, Container, Exit
 
 # The kubelet's back-off: none at first, then this, doubled each time; and none again after a long run.
 KUBELET_FIRST_SECONDS, KUBELET_LONGEST_SECONDS, KUBELET_RESET_SECONDS = 10, 300, 600
@@ -57,7 +57,7 @@ class InPlace:
         end = self.container.last_exit
         if end and end.record and end.record.state != protocol.UNUSABLE:
             return end if end.record.attempt >= self.order.attempt else None
-        return end if self.ended_runs > self.order.ended_runs else None
+        return (end or UNREPORTED_EXIT) if self.ended_runs > self.order.ended_runs else None
 
     @property
     def attempts_container(self) -> Container:
@@ -72,7 +72,7 @@ class InPlace:
     def backoff_level(self) -> int:
         """The kubelet's, for the restart after the last run that ended. It does not report this in time."""
         end = self.container.last_exit
-        if end is None or (end.time and end.started_at and end.time - end.started_at > KUBELET_RESET_SECONDS):
+        if end and end.time and end.started_at and end.time - end.started_at > KUBELET_RESET_SECONDS:
             return 0
         return max(self.order.backoff_level + self.ended_runs - self.order.ended_runs - 1, 0)
 

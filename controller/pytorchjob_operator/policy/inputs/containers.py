@@ -51,6 +51,11 @@ class Exit:
         return self.reason in ("StartError", "ContainerCannotRun")
 
 
+# A run that shows only in the restart count. A kubelet's garbage collection can remove a dead container at
+# any time, even as it starts the next, and `lastState` is then empty. The code says only that it failed.
+UNREPORTED_EXIT = Exit(1, "Unreported")
+
+
 @dataclass(frozen=True, slots=True)
 class Container:
     name: str

@@ -1,6 +1,6 @@
 """The little that decisions need from a pod. The cache holds these, at a fraction of the pod's size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytorchjob_operator.agent.wire import protocol
 from pytorchjob_operator.agent.wire.protocol import AgentOptions, Order
@@ -189,6 +189,7 @@ class Pod:
         """Only an earlier state of the pod shows for certain whether its end or its deletion came first."""
         if earlier.uid != self.uid:
             return
+        self._remember_last_exit(earlier)
         if self.deleted_at is not None:
             # The kubelet overwrites the condition by which Volcano marks a pod.
             self.disruption = self.disruption or earlier.disruption
@@ -201,3 +202,17 @@ class Pod:
             self.ended_by_itself = True
         elif earlier.deleted_at is not None:
             self.ended_by_itself = False
+
+    def _remember_last_exit(self, earlier: "Pod") -> None:
+        """The kubelet forgets how a run ended once it has removed the dead container."""
+        now, before = (pod.in_place.container if pod.in_place else pod.training for pod in (self, earlier))
+        if now.last_exit or not now.restarts:
+            return
+        if earlier.agent_fault:
+            self.agent_fault, self.training = earlier.agent_fault, earlier.training
+            self.training_crashes = earlier.training_crashes
+        elif now.restarts == before.crashes(any_exit=True):
+            self.training = replace(now, previous_exit=before.last_exit)
+            if self.in_place:
+                self.in_place = replace(self.in_place, container=self.training)
+                self.training = self.in_place.attempts_container

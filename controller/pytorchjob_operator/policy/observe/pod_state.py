@@ -8,7 +8,7 @@ from pytorchjob_operator.api.names import Json, Role
 from pytorchjob_operator.api.options import Options
 from pytorchjob_operator.api.reasons import Reason
 from pytorchjob_operator.policy.crash_logs.gpu_faults import gpu_fault_in
-from pytorchjob_operator.policy.inputs.containers import Container, Exit
+from pytorchjob_operator.policy.inputs.containers import UNREPORTED_EXIT, Container, Exit
 from pytorchjob_operator.policy.inputs.observed import Observed, ProbeKill
 from pytorchjob_operator.policy.inputs.pod import Pod
 from pytorchjob_operator.policy.inputs.requests import LogRequest
@@ -113,7 +113,7 @@ def _new_crash(rank: int, pod: Pod, context: PodContext, kill: ProbeKill | None)
     new = pod.crashes.get(key, 0) - context.counted_crashes.get(key, 0)
     if new <= 0:
         return None
-    end = container.last_exit or Exit(1)
+    end = container.last_exit or UNREPORTED_EXIT
     if pod.failed_init:
         # Its restart count may include runs that a reboot called for.
         return replace(exit_loss(rank, pod, container, end, context), new_crashes=1)
@@ -141,6 +141,8 @@ def exit_loss(rank: int, pod: Pod, container: Container, end: Exit, context: Pod
         return Lost(
             rank, pod.role, CauseKind.DISRUPTION, Reason.NODE_LOST, pod, pod.node, container=container
         )
+    if end is UNREPORTED_EXIT:
+        return Lost(rank, pod.role, CauseKind.UNCLEAR, Reason.CRASHED, pod, pod.node, container=container)
     log, longer_log = end.log_tail, None
     if container.name in pod.with_secrets and not (end.text or end.record or end.never_ran):
         # The kubelet was not asked for the end of its log.

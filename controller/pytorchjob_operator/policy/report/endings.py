@@ -141,7 +141,10 @@ def sidecar_failed(pod: Pod) -> Diagnosis:
     )
 
 
-def failed_silently(pod: Pod) -> Diagnosis:
+def failed_silently(pod: Pod, container: Container | None) -> Diagnosis:
+    if container:
+        what = f"failed, and its kubelet has removed container {container.name} with its exit code and log."
+        return about(pod, Reason.CRASHED, what)
     return about(pod, Reason.CRASHED, "failed, and its kubelet gave no cause. Check the node's kubelet.")
 
 

@@ -47,7 +47,7 @@ def describe(view: View, loss: Lost, *, pod_stays: bool) -> Diagnosis:
             pod, loss.container, loss.exit, loss.log, with_log=with_log, log_command=command
         )
     if loss.kind is not CauseKind.DISRUPTION:
-        return endings.broke_own_limit(pod) or endings.failed_silently(pod)
+        return endings.broke_own_limit(pod) or endings.failed_silently(pod, loss.container)
     if loss.container:
         return endings.node_restarted(pod)
     if loss.reason is Reason.NODE_LOST and loss.note is None:

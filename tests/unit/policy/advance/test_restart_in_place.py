@@ -70,6 +70,50 @@ def test_a_barrier_that_does_not_complete_gives_new_pods_and_costs_nothing_more(
     assert (recover(world).counts, attempts_running(world)) == ((1, 1), dict.fromkeys(ALL, 1))
 
 
+def crash_and_lose_the_dead_container():
+    world = training()
+    world.agents.removes_dead_containers = True
+    world.report("worker-1", kubelet.exited, 3, "KeyError: 'lr'").agents.step("worker-1")
+    return world, world.uids
+
+
+def test_a_crash_is_remembered_when_the_kubelet_removes_the_dead_container():
+    world, uids = crash_and_lose_the_dead_container()
+    world.settle().wait(3).run_agents()
+    assert (world.counts, world.root, kept(world, uids)) == ((1, 1), ("worker-1", "Crashed"), ALL)
+    assert "exit code 3: KeyError: 'lr'" in world.status["failures"][0]["message"]
+    assert (world.state, attempts_running(world)) == ("Running", dict.fromkeys(ALL, 1))
+
+
+def test_a_crash_that_shows_only_in_the_restart_count_restarts_the_job_and_claims_no_exit_code():
+    world, uids = crash_and_lose_the_dead_container()
+    world.restart_operator().settle().wait(30)
+    assert (world.counts, world.root) == ((1, 1), ("worker-1", "Crashed"))
+    [failure] = world.status["failures"]
+    assert ("exitCode" in failure, "has removed container pytorch" in failure["message"]) == (False, True)
+    assert kept(recover(world), uids) == ALL - {"worker-1"}
+    assert attempts_running(world) == dict.fromkeys(ALL, 1)
+
+
+def test_a_job_of_one_pod_keeps_the_cause_of_a_crash_whose_container_is_removed():
+    world = training(workers=0, options={"restart-scope": "Pod"})
+    world.report("master-0", kubelet.crash_looping, 0, 3, "KeyError: 'lr'")
+    status = kubelet.running(world.pods["master-0"], 1, now=world.now)
+    status["containerStatuses"][0]["lastState"] = {}
+    world.report("master-0", lambda *_, **__: status).settle().wait(3)
+    assert [(each["exitCode"], "KeyError" in each["message"]) for each in world.status["failures"]] == [
+        (3, True)
+    ]
+
+
+def test_an_image_without_python_is_still_excused_when_the_dead_container_is_removed():
+    world = World(job(run_policy={"backoffLimit": 0})).report("master-0", without_python)
+    status = kubelet.running(world.pods["master-0"], 1, now=world.now)
+    status["containerStatuses"][0]["lastState"] = {}
+    world.put(world.pods["master-0"] | {"status": status})
+    assert (world.settle().confirm_stopped().start().state, world.counts) == ("Running", (0, 0))
+
+
 def test_a_container_that_is_not_restarted_gives_new_pods_and_costs_nothing_more():
     world = training()
     uids = world.uids
