@@ -6,6 +6,8 @@ SHELL := bash
 PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
+# Tests start the operator and the plugin hundreds of times, and each start would compile them.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test-torch bench-time simulate-nccl e2e-frameworks simulate bench test-integration-oldest
 .PHONY: help demo e2e bench-kind cluster-up cluster-down bundle generate test test-unit test-integration lint lock
