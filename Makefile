@@ -34,13 +34,14 @@ cluster-up: ## Start the kind cluster and its registries
 cluster-down: ## Remove the kind cluster
 	@hack/cluster/down.sh
 
-test: lint test-unit test-integration e2e ## Run every check and test
+test: lint ## Run every check and test
+	@E2E_BESIDE="$(MAKE) test-unit test-integration WORKERS=3" $(MAKE) e2e
 
 test-unit: $(VENV) ## Run the unit and property tests
 	$(BIN)/pytest -q tests/unit --numprocesses 2
 
 test-integration: $(VENV) ## Run the tests that need a real API server or Helm
-	$(BIN)/pytest -q tests/integration --numprocesses 4 --dist loadfile
+	$(BIN)/pytest -q tests/integration --numprocesses $(or $(WORKERS),4) --dist loadgroup
 
 e2e: $(VENV) ## Run the chart and real PyTorch on kind; ARGS go to pytest
 	@hack/cluster/with-cluster.sh "torch debian-torch busybox no-shell" e2e/run.sh $(ARGS)

@@ -1,11 +1,15 @@
 """Every test gets a namespace of its own on one cluster, whose state is shown if the test fails."""
 
+import fcntl
+import hashlib
+
 import pytest
 
 from e2e.support.cluster import Cluster, kubectl
-from e2e.support.jobs import Namespace
+from e2e.support.jobs import TRAIN, Namespace
 from e2e.support.release import NAME, SELECTOR, Release
 from e2e.support.training import final_weights
+from tests.support.processes import ROOT
 
 
 def pytest_configure(config):
@@ -62,10 +66,16 @@ def no_operator(cluster):
 
 @pytest.fixture(scope="session")
 def undisturbed_weights(cluster):
-    """What examples/python.yaml ends with when nothing goes wrong."""
-    with Namespace(cluster) as namespace:
-        namespace.prepare_training()
-        job = namespace.apply_example("python")
-        weights = final_weights(job, 3)
-        assert not job.status().get("restarts")
-        return weights
+    """What examples/python.yaml ends with when nothing goes wrong. All workers share one training."""
+    inputs = TRAIN.read_bytes() + cluster.api.get("namespaces", "kube-system")["metadata"]["uid"].encode()
+    path = ROOT / f".cluster/weights-{hashlib.sha256(inputs).hexdigest()[:12]}"
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if not path.read_text():
+            with Namespace(cluster) as namespace:
+                namespace.prepare_training()
+                job = namespace.apply_example("python")
+                weights = final_weights(job, 3)
+                assert not job.status().get("restarts")
+            file.write(weights)
+    return path.read_text()

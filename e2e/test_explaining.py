@@ -39,11 +39,11 @@ def test_reported_progress_shows_and_a_loss_of_nan_gives_a_warning(namespace):
     )
 
 
-def test_without_flight_recorder_the_job_trains_and_a_hang_is_told_from_the_stacks(namespace):
+def test_without_flight_recorder_the_job_trains_and_a_hang_is_told_from_the_stacks(namespace, cluster):
     namespace.prepare_training()
-    hung = wait_for_diagnosis(
-        Trouble("sleep", 1).submit(namespace, image=DEBIAN_TORCH), "Hung", "in all_reduce"
-    )
+    # One node, so that the image is pulled once.
+    job = Trouble("sleep", 1).submit(namespace, image=DEBIAN_TORCH, node=cluster.nodes()[0])
+    hung = wait_for_diagnosis(job, "Hung", "in all_reduce")
     assert hung["message"].startswith("Rank 0 has waited over 15s in all_reduce for rank 1 ")
     assert line_of("sleep") in hung["message"]
 

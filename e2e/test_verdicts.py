@@ -1,10 +1,10 @@
-"""With real kubelets: no false success, the odd rank named, and the root's log kept."""
+"""With real kubelets: no false success, and the root's log kept."""
 
 import pytest
 
 from e2e.support import manifests
 from e2e.support.cluster import wait_for
-from e2e.support.manifests import HOLD, pod, shell, training_pod
+from e2e.support.manifests import HOLD, pod, shell
 
 
 @pytest.mark.parametrize("workers", [1, 0], ids=["group", "in place"])
@@ -27,16 +27,6 @@ def test_exit_0_after_a_failed_liveness_probe_is_a_counted_restart(namespace, wo
     assert (failure["reason"], failure["pod"], failure["counted"]) == ("ProbeFailed", "job-master-0", True)
     assert "liveness probe" in failure["message"]
     assert job.wait_until("Running")["countedRestarts"] == 1
-
-
-@pytest.mark.parametrize(("fault", "reason"), [("hang", "Hung"), ("exit", "Exited")])
-def test_the_odd_one_out_is_named(namespace, fault, reason):
-    namespace.prepare_training()
-    spec = training_pod("python", "/code/odd_rank.py", fault, terminationGracePeriodSeconds=1)
-    job = namespace.submit(manifests.job(spec, spec, workers=2))
-
-    failure = job.first_failure()
-    assert (failure["reason"], failure["pod"]) == (reason, "job-worker-0"), failure["message"]
 
 
 def test_the_roots_last_500_lines_outlive_the_restart(namespace):

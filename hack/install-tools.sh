@@ -27,10 +27,17 @@ packages_of() {
   esac
 }
 
+is_installed() { [[ -f $prefix/.pinned && $(<"$prefix/.pinned") == "$packages" ]]; }
+
+mkdir -p "$root/.tools"
 for set in "$@"; do
   packages=$(packages_of "$set")
   prefix=$root/.tools/$set
-  [[ -f $prefix/.pinned && $(<"$prefix/.pinned") == "$packages" ]] && continue
+  is_installed && continue
+  # Tests that run side by side may want the same set. macOS has no flock command.
+  exec 9>"$prefix.lock"
+  python3 -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX)'
+  is_installed && continue
   if ! command -v micromamba >/dev/null; then
     echo "micromamba is missing; it installs the pinned tools. Get it with 'brew install micromamba'," \
       "or see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2

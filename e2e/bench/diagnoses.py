@@ -21,7 +21,7 @@ def delay(cluster, stall):
                 known = time.monotonic()
             return shown and known is not None
 
-        wait_for(diagnosed, f"the diagnosis {stall.reason}", PATIENCE)
+        wait_for(diagnosed, f"the diagnosis {stall.reason}", PATIENCE, interval=0.05)
         return time.monotonic() - known
 
 

@@ -22,7 +22,7 @@ class Trouble(NamedTuple):
     def pod(self):
         return ("master-0", "worker-0")[self.rank // (2 if self.launcher == "torchrun" else 1)]
 
-    def submit(self, namespace, name="job", *, options=None, env=None, image=TORCH, **fields):
+    def submit(self, namespace, name="job", *, options=None, env=None, image=TORCH, node=None, **fields):
         spec = training_pod(
             self.launcher, "/code/troubles.py", self.kind, str(self.rank), self.place, image=image
         )
@@ -30,6 +30,7 @@ class Trouble(NamedTuple):
             {"name": key, "value": str(value)} for key, value in (env or {}).items()
         ]
         spec["terminationGracePeriodSeconds"] = 2
+        spec |= {"affinity": manifests.on_nodes(node)} if node else {}
         fields |= {"nprocPerNode": "2"} if self.launcher == "torchrun" else {}
         options = {"hang-report-seconds": REPORT_SECONDS} | (options or {})
         return namespace.submit(manifests.job(spec, spec, name=name, options=options, **fields))

@@ -14,6 +14,16 @@ networking:
   apiServerPort: @API_PORT@
   dnsSearch: []
 kubeadmConfigPatches:
+  # With the default of 1, a kubelet now and then removes a dead container as it starts the next. Tests of the
+  # log of a crash would then fail at random.
+  - |
+    kind: InitConfiguration
+    nodeRegistration:
+      kubeletExtraArgs: {maximum-dead-containers-per-container: "2"}
+  - |
+    kind: JoinConfiguration
+    nodeRegistration:
+      kubeletExtraArgs: {maximum-dead-containers-per-container: "2"}
   # On two busy cores, an election or a wait for the disk only makes the control plane fall over.
   - |
     kind: ClusterConfiguration

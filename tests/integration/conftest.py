@@ -3,6 +3,7 @@
 A test that restarts the server, or changes what is cluster-wide, starts its own `ApiServer`.
 """
 
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -11,6 +12,22 @@ from tests.support.apiserver import ApiServer
 from tests.support.log_server import NODE, LogServer
 from tests.support.operator import Operator
 from tests.support.proxy import FaultyProxy
+
+
+def pytest_configure():
+    """A suite that was started in the background ignores these, and its children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share an API server or an operator go to one worker. Those of the agent share nothing."""
+    for item in items:
+        folder = item.path.parent.name
+        if item.nodeid.startswith("tests/integration/") and folder not in ("agent", "training"):
+            is_shared_by_folder = folder in ("chart", "crd", "monitoring")
+            item.add_marker(pytest.mark.xdist_group(folder if is_shared_by_folder else item.path.stem))
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,7 @@ class Ordeal:
             )
 
     def play_until(self, condition, what=None, timeout=90):
-        wait_for(lambda: self._play() or condition(), what or "the point of the fault", timeout)
+        wait_for(lambda: self._play() or condition(), what or "the point of the fault", timeout, 0.1)
 
     def finish(self):
         self.play_until(lambda: all("completionTime" in j.get("status", {}) for j in self.jobs()), "verdicts")

@@ -1,6 +1,5 @@
 """Child processes and pinned tools for tests: each process logs to a file and is ended by its own id."""
 
-import fcntl
 import os
 import random
 import socket
@@ -15,11 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 @cache
 def tool(tool_set, name):
     """The path of a pinned program, installed on first use. The sets are in hack/install-tools.sh."""
-    (ROOT / ".tools").mkdir(exist_ok=True)
-    with (ROOT / f".tools/{tool_set}.lock").open("w") as lock:
-        # pytest's other workers may want the same set.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        subprocess.run([ROOT / "hack/install-tools.sh", tool_set], check=True)
+    subprocess.run([ROOT / "hack/install-tools.sh", tool_set], check=True)
     return ROOT / ".tools" / tool_set / "bin" / name
 
 

@@ -5,19 +5,21 @@ import inspect
 import time
 
 
-def wait_for(probe, what=None, timeout=30, interval=0.05):
+def wait_for(probe, what=None, timeout=30, interval=None):
     """Return the first truthy result of `probe()`.
 
     A probe may also assert, or read a field that is not there yet: its last error then explains the time-out.
+    Without an `interval`, a long wait probes less often, to leave the CPU to what it waits for.
     """
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         result, complaint = _try(probe)
         if result:
             return result
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - began
+        if waited > timeout:
             raise _timed_out(probe, what, timeout, result) from complaint
-        time.sleep(interval)
+        time.sleep(interval or min(0.05 + waited / 10, 0.5))
 
 
 async def until(probe, what=None, within=30, interval=0.01):

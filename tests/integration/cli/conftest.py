@@ -1,21 +1,12 @@
 """The tests of one file share an operator and a namespace; each has a job of its own name."""
 
 import secrets
-import signal
 
 import pytest
 
 from tests.integration.cli.program import Plugin
 from tests.integration.jobs.submitted import Submitted
 from tests.support import agentless
-
-
-@pytest.fixture(autouse=True)
-def interruptible():
-    """A suite that was started in the background ignores SIGINT, and its children would inherit that."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -42,6 +42,16 @@ def test_a_traceback_keeps_its_indentation(start):
     assert ':     raise KeyError("lr")' in message
 
 
+@pytest.mark.parametrize(("fault", "reason"), [("hang", "Hung"), ("exit", "Exited")])
+def test_the_odd_one_out_is_named(start, fault, reason):
+    """At the default time to report a hang, so by the other ranks' failures alone."""
+    job = start(
+        "python", SCRIPT.with_name("odd_rank.py"), fault, pods=3, options={"hang-report-seconds": 120}
+    )
+    failure = job.failure()
+    assert (failure["reason"], failure["pod"]) == (reason, "train-worker-0"), failure["message"]
+
+
 def test_a_barrier_that_another_rank_never_called(start):
     failure = start("python", SCRIPT, "extra_barrier").failure()
     assert (failure["pod"], failure["reason"]) == ("train-worker-0", "Exited")

@@ -245,6 +245,16 @@ def ignores_the_queue(patch):
     )
 
 
+# These show in few histories. The seeds only shorten the search, so they need not be kept up to date.
+SHOWS_FIRST_AT = {
+    takes_an_old_runs_end_for_this_ones: 369,
+    never_ends_a_waiting_pod: 199,
+    forgets_which_pods_existed: 91,
+    overlooks_a_loss_before_success: 229,
+    does_not_wait_for_ranks_at_work: 224,
+}
+
+
 @pytest.mark.parametrize(
     ("plant", "invariant"),
     [
@@ -281,9 +291,10 @@ def ignores_the_queue(patch):
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, invariant):
     plant(monkeypatch)
+    first = SHOWS_FIRST_AT.get(plant, 0)
 
     def violations():
-        for seed in range(1000):
+        for seed in range(first, first + 1000):
             try:
                 run_history(seed)
             except (Violation, KeyError) as violation:
