@@ -17,28 +17,47 @@ _TOKENS = (
 _VALUE = r"""[^\s"'&,;)}\\]"""
 _ASSIGNED = r"""\\?["']? {0,3}[:=] {0,3}b?\\?["']?"""
 _KEY_NAMES = "secret|token|credential|signature|[?&]sig|(?:api|access|account|secret|private)[_-]?key"
-# The first group of each stays, and the rest of the match is masked.
+# The first group of each stays, and the rest of the match is masked. Most are slow to search for, so each
+# comes with words of which a match must hold one.
 _SHAPES = (
-    r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----)(?:[\w+/=\s\\:,]|-(?!-))+",
+    ("private", r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----)(?:[\w+/=\s\\:,]|-(?!-))+"),
     # In a URL, unless what follows the colon is a port.
-    r"(://[^\s/:@]{0,200}:)(?!\d{1,5}(?:[/\s,'\")]|$))(?:[^\s@]{1,500}(?:@[^\s@/'\"]{0,100}){0,5})(?=@)",
-    r"(://)[\w.%~-]{16,500}(?=@)",
-    rf"(?i)(authorization{_ASSIGNED}(?:(?:bearer|basic|token|digest) +)?)"
-    rf"(?=\S{{0,40}}[\d=_-]|\S{{16}}){_VALUE}+",
-    rf"(?i)(\bcookie{_ASSIGNED})[\w-]{{1,100}}=[^\n\"']+",
-    r"(\b[Bb]earer +)(?=\S{0,40}\d|\S{16})[\w.~+/=-]{6,}",
-    rf"(?i)((?:password|passwd|passphrase|;pwd){_ASSIGNED})(?:(?<=[\"'])[^\n\"']{{1,200}}(?=[\"'])|{_VALUE}+)",
+    (
+        "://",
+        r"(://[^\s/:@]{0,200}:)(?!\d{1,5}(?:[/\s,'\")]|$))(?:[^\s@]{1,500}(?:@[^\s@/'\"]{0,100}){0,5})(?=@)",
+    ),
+    ("://", r"(://)[\w.%~-]{16,500}(?=@)"),
+    (
+        "authorization",
+        rf"(?i)(authorization{_ASSIGNED}(?:(?:bearer|basic|token|digest) +)?)"
+        rf"(?=\S{{0,40}}[\d=_-]|\S{{16}}){_VALUE}+",
+    ),
+    ("cookie", rf"(?i)(\bcookie{_ASSIGNED})[\w-]{{1,100}}=[^\n\"']+"),
+    ("bearer", r"(\b[Bb]earer +)(?=\S{0,40}\d|\S{16})[\w.~+/=-]{6,}"),
+    (
+        "pass pwd",
+        rf"(?i)((?:password|passwd|passphrase|;pwd){_ASSIGNED})"
+        rf"(?:(?<=[\"'])[^\n\"']{{1,200}}(?=[\"'])|{_VALUE}+)",
+    ),
     # Not `pad_token=<pad>`, `token=None`, or "token: unexpected status".
-    rf"((?i:{_KEY_NAMES}){_ASSIGNED})(?![<\[/])"
-    rf"(?={_VALUE}{{0,60}}\d|{_VALUE}{{1,60}}[A-Z]|{_VALUE}{{16}}){_VALUE}{{6,}}",
-    rf"(--(?:[a-z]{{1,20}}[_-]){{0,3}}(?:password|secret|token|api[_-]key)(?: +|', '))"
-    rf"(?![<\[-]){_VALUE}{{6,}}",
-    r"(wandb login +)[\w-]{20,}",
-    rf"()(?<![A-Za-z0-9_-])(?:{'|'.join(_TOKENS)})",
+    (
+        "secret token credential sig key",
+        rf"((?i:{_KEY_NAMES}){_ASSIGNED})(?![<\[/])"
+        rf"(?={_VALUE}{{0,60}}\d|{_VALUE}{{1,60}}[A-Z]|{_VALUE}{{16}}){_VALUE}{{6,}}",
+    ),
+    (
+        "--",
+        rf"(--(?:[a-z]{{1,20}}[_-]){{0,3}}(?:password|secret|token|api[_-]key)(?: +|', '))"
+        rf"(?![<\[-]){_VALUE}{{6,}}",
+    ),
+    ("wandb", r"(wandb login +)[\w-]{20,}"),
 )
+_TOKEN = rf"(?<![A-Za-z0-9_-])(?:{'|'.join(_TOKENS)})"
 
 
 def masked(text: str) -> str:
-    for shape in _SHAPES:
-        text = re.sub(shape, rf"\g<1>{MASK}", text)
-    return text
+    folded = text.casefold()
+    for words, shape in _SHAPES:
+        if any(word in folded for word in words.split()):
+            text = re.sub(shape, rf"\g<1>{MASK}", text)
+    return re.sub(_TOKEN, MASK, text)
