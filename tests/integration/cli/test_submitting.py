@@ -2,11 +2,15 @@
 
 import json
 import signal
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.support import kubelet
+from pytorchjob_operator.agent.wire import protocol
+from pytorchjob_operator.agent.wire.protocol import RunRecord, join_message
+from tests.integration.jobs.submitted import Submitted
+from tests.support import jobs, kubelet
 from tests.support.waiting import wait_for
 
 MERGE = "application/merge-patch+json"
@@ -57,6 +61,38 @@ def test_it_exits_with_the_jobs_result(plugin, api, watched):
     pod = wait_for(lambda: api.get("pods", "fails-master-0", watched))
     api.replace(pod | {"status": kubelet.exited(pod, 1, "ValueError: bad batch")}, "status")
     assert (running.exit_code(), "ValueError: bad batch" in running.log()) == (1, True)
+
+
+def message_of(state, code):
+    return join_message(RunRecord(state, 0, code, time.time()), "")
+
+
+def stopped(pod):
+    return kubelet.crash_looping(pod, code=143, text=message_of(protocol.STOPPED, 143))
+
+
+def started_again(pod):
+    status = kubelet.running(pod, restarts=1)
+    status["containerStatuses"][0]["lastState"] = stopped(pod)["containerStatuses"][0]["lastState"]
+    return status
+
+
+@pytest.mark.parametrize("has_stopped", [True, False])
+def test_exec_waits_for_the_fresh_container_of_a_held_job(plugin, api, watched, has_stopped):
+    manifest = jobs.job(f"held-{has_stopped:d}", workers=1)
+    manifest["metadata"]["annotations"] = {"pytorchjob-operator/hold-on-failure-seconds": "600"}
+    manifest["spec"]["runPolicy"] = {"backoffLimit": 0}
+    train = Submitted(api, watched, manifest)
+    train.start(2)
+    train.report("worker-0", kubelet.crash_looping, text=message_of(protocol.EXITED, 1))
+    train.wait_reason("Held")
+    if has_stopped:
+        train.report("master-0", stopped)
+    running = plugin.start("exec", train.name, "--", "ls")
+    running.wait_to_say("Waiting for rank 0's container to start again.")
+    train.report("master-0", started_again)
+    # With no kubelet, this is as far as kubectl exec can get.
+    running.wait_to_say(f"pod {train.name}-master-0 does not have a host assigned")
 
 
 def test_a_finished_job_runs_again_under_a_new_name_and_both_are_listed(plugin, submit):

@@ -1,15 +1,24 @@
 """`exec`: finds a rank's pod and training container, and leaves the rest to kubectl."""
 
+import asyncio
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import suppress
 
+from pytorchjob_operator.api.conditions import State
 from pytorchjob_operator.cli.online.connection import Connection
 from pytorchjob_operator.cli.online.job_view import JobView
-from pytorchjob_operator.cli.online.tracker import list_pods
+from pytorchjob_operator.cli.online.rank_pods import RankPod
+from pytorchjob_operator.cli.online.tracker import Tracker, list_pods
 from pytorchjob_operator.cli.outcome import CommandError, Exit
 from pytorchjob_operator.cli.project.delivery import in_project
 from pytorchjob_operator.cli.project.submission import RunNote
+from pytorchjob_operator.cli.terminal import note
+
+# As long as kubectl exec waits for a pod to run.
+_RESTART_WAIT_SECONDS = 60
 
 
 async def execute(connection: Connection, arguments: Namespace) -> Exit:
@@ -19,7 +28,10 @@ async def execute(connection: Connection, arguments: Namespace) -> Exit:
         raise CommandError(
             f"{arguments.job} has no rank {rank}: --rank counts pods, from 0 to {view.shape.size - 1}."
         )
-    pod = next((pod for pod in await list_pods(connection, view) if pod.rank(view.shape) == rank), None)
+    pod = _pod_of(view, await list_pods(connection, view), rank)
+    if pod and arguments.container in (None, pod.training_container) and _is_restarting(view, pod):
+        note(f"Waiting for rank {rank}'s container to start again.")
+        view, pod = await _after_restart(Tracker(connection, view), rank)
     container = arguments.container or (pod.training_container if pod else "")
     run = pod.runs.get(container) if pod else None
     if pod is None or run is None or run.is_over:
@@ -40,3 +52,26 @@ async def execute(connection: Connection, arguments: Namespace) -> Exit:
         os.execvp("kubectl", ["kubectl", "exec", "--stdin", *terminal, *words, pod.name, "--", *command])
     except OSError as error:
         raise CommandError(f"Cannot run kubectl: {error.strerror}. Put it on your PATH.") from error
+
+
+def _pod_of(view: JobView, pods: Iterable[RankPod], rank: int) -> RankPod | None:
+    return next((pod for pod in pods if pod.rank(view.shape) == rank), None)
+
+
+def _is_restarting(view: JobView, pod: RankPod) -> bool:
+    """A job is held before its containers are back, and one that has yet to stop would end the command."""
+    run, attempt = pod.runs.get(pod.training_container), view.status.attempt
+    is_about_to_stop = bool(attempt and attempt.held_since) and pod.runs_its_command
+    will_be_back = view.state == State.RESTARTING and pod.restarts_in_place
+    return will_be_back and (run is None or run.is_over or is_about_to_stop)
+
+
+async def _after_restart(tracker: Tracker, rank: int) -> tuple[JobView, RankPod | None]:
+    pod = None
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_RESTART_WAIT_SECONDS), tracker.running(with_pods=True):
+            while pod := _pod_of(tracker.view, tracker.pods.values(), rank):
+                if not _is_restarting(tracker.view, pod):
+                    break
+                await tracker.next_change()
+    return tracker.view, pod

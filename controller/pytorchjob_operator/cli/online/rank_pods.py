@@ -49,6 +49,7 @@ class RankPod:
     # By container; None until it has started.
     runs: dict[str, Run | None]
     runs_its_command: bool = False
+    restarts_in_place: bool = False
 
     @classmethod
     def of(cls, pod: Json, job_uid: str) -> Self | None:
@@ -68,6 +69,7 @@ class RankPod:
             training_container=read.training.name,
             runs={container.name: _run(container) for container in containers},
             runs_its_command=read.obeys_orders and read.runs_its_command,
+            restarts_in_place=read.in_place is not None and read.is_live,
         )
 
     def rank(self, shape: Shape) -> int:
