@@ -7,14 +7,20 @@ from e2e.support.causes import enforce_restricted
 from e2e.support.cluster import wait_for
 from e2e.support.manifests import HOLD, NO_SHELL, TORCH, pod, restricted, shell
 
-# The worker fails once. Then each rank prints what it was given, after a burst of binary output.
+# The worker fails once. Then the ranks meet, and each prints what it was given, after a burst of binary
+# output. Rank 0 must wait for the worker, because its name goes when it ends.
 SCRIPT = r"""
-import json, os, signal, socket, sys
+import json, os, signal, socket, sys, time
 if os.environ["PYTORCHJOB_ATTEMPT"] == "0":
     if os.environ["RANK"] == "1":
         raise KeyError("lr")
     signal.pause()
-socket.getaddrinfo(os.environ["MASTER_ADDR"], 0)
+rank0 = socket.gethostbyname(os.environ["MASTER_ADDR"]), int(os.environ["MASTER_PORT"])
+if os.environ["RANK"] == "0":
+    socket.create_server(("", rank0[1])).accept()
+else:
+    while socket.socket().connect_ex(rank0):
+        time.sleep(0.1)
 os.write(1, (bytes(range(256)) * 40 + b"\n") * 100)
 of_this_job = ("MASTER_", "HOSTNAME", "KUBEFLOW_TRAINER_SERVER_")
 env = {k: v for k, v in os.environ.items() if not any(word in k for word in of_this_job)}

@@ -65,7 +65,7 @@ def test_a_wait_for_rank_0_ends_at_an_order_or_a_signal(pod):
 
     pod.order(Order(protocol.START, 1))
     second = pod.start("touch", "started", **WAITS, attempt=1)
-    wait_for(lambda: pod.record and pod.record.attempt == 1)
+    wait_for(lambda: (record := pod.record) and record.attempt == 1)
     second.terminate()
     assert (second.wait(30), pod.record.state, (pod.work / "started").exists()) == (143, "terminated", False)
 
