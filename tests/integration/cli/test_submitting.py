@@ -79,9 +79,8 @@ def started_again(pod):
 
 @pytest.mark.parametrize("has_stopped", [True, False])
 def test_exec_waits_for_the_fresh_container_of_a_held_job(plugin, api, watched, has_stopped):
-    manifest = jobs.job(f"held-{has_stopped:d}", workers=1)
-    manifest["metadata"]["annotations"] = {"pytorchjob-operator/hold-on-failure-seconds": "600"}
-    manifest["spec"]["runPolicy"] = {"backoffLimit": 0}
+    hold = {"hold-on-failure-seconds": 600}
+    manifest = jobs.job(f"held-{has_stopped:d}", workers=1, options=hold, run_policy={"backoffLimit": 0})
     train = Submitted(api, watched, manifest)
     train.start(2)
     train.report("worker-0", kubelet.crash_looping, text=message_of(protocol.EXITED, 1))
