@@ -32,7 +32,7 @@ def for_seconds(seconds):
 HOLDS_MEMORY = """
 def large_step():
     activations = torch.ones(60_000_000)
-    for _ in range(30):
+    for _ in range(300):
         sum(range(20_000))
 for _ in for_seconds(3):
     large_step()

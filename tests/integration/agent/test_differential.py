@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from pytorchjob_operator.agent import processes
+from pytorchjob_operator.agent.files import read_text
 from pytorchjob_operator.agent.wire import protocol
 from pytorchjob_operator.agent.wire.protocol import Order
 from tests.integration.agent.awkward_jobs import JOBS, SAVE_SECONDS, SAVES
@@ -18,7 +21,7 @@ from tests.support.processes import free_port
 from tests.support.waiting import wait_for
 
 # The agent's own process, in a job that needs less; and what the hooks may add to one that needs more.
-AGENT_MIB, HOOKS_MIB = 40, 12
+AGENT_MIB, HOOKS_MIB = 25, 12
 
 
 @dataclass
@@ -46,19 +49,38 @@ def files_of(pod):
     return {str(path.relative_to(pod.work)): hashlib.sha256(path.read_bytes()).hexdigest() for path in found}
 
 
+def peak_until_its_end(process, patience):
+    """The anonymous memory of the largest process in its tree, in MiB.
+
+    Not `ru_maxrss`: that starts at pytest's own peak, and counts the pages of torch's libraries, of which
+    the kernel maps 40 MiB more or less by the state of its page cache.
+    """
+    sizes, pids = [], []
+
+    def has_ended():
+        # Finding them reads all of /proc.
+        if len(sizes) % 25 == 0:
+            pids[:] = process.pid, *processes.descendants(process.pid)
+        statuses = "".join(read_text(f"/proc/{pid}/status") for pid in pids)
+        sizes.append(max(map(int, re.findall(r"RssAnon:\s+(\d+)", statuses)), default=0))
+        return process.poll() is not None
+
+    wait_for(has_ended, "its end", timeout=patience, interval=0.02)
+    return max(sizes) / 1024
+
+
 def run(pod, job, *, with_agent, patience):
+    peak_mib = 0
     for attempt in range(job.attempts):
         if attempt and with_agent:
             pod.order(Order(attempt=attempt))
         for segment in () if with_agent else pod.shared_memory.iterdir():
             # Without the agent, a restart makes a new pod.
             segment.unlink()
-        pid = start(pod, job, with_agent=with_agent).pid
-        _, status, usage = wait_for(
-            lambda pid=pid: (ended := os.wait4(pid, os.WNOHANG))[0] and ended, "its end", timeout=patience
-        )
+        process = start(pod, job, with_agent=with_agent)
+        peak_mib = max(peak_mib, peak_until_its_end(process, patience))
     texts = ((pod.layer / name).read_bytes().replace(bytes(pod.layer), b"") for name in ("out", "err"))
-    return Outcome(os.waitstatus_to_exitcode(status), *texts, files_of(pod), usage.ru_maxrss / 1024)
+    return Outcome(process.returncode, *texts, files_of(pod), peak_mib)
 
 
 def compare(torch_pods, job, fault=()):
@@ -125,6 +147,8 @@ _STOP, _STACKS = "supervisor/stop.py", "hooks/stacks.py"
 _READS = '    facts = attrgetter("f_code.co_filename"'
 _HOLDS = "    read_stack.held = sys._current_frames()\n"
 _FORGETS = "    sys._current_frames()\n"
+_CONSTANT = "_NOT_FOUND_EXIT_CODE = "
+_GROWS = "import time; held = b'x' * 30_000_000; time.sleep(1)\n"
 FAULTS = {
     "the sampler holds a frame": ("a step that fills the memory", _STACKS, _READS, _HOLDS + _READS),
     "and so a file stays open": ("a file that is closed by being freed", _STACKS, _READS, _HOLDS + _READS),
@@ -135,6 +159,10 @@ FAULTS = {
     "the command is given a PYTHONPATH": (
         "a default for PYTHONPATH",
         *("supervisor/interpreters.py", "if words[0] in missed and", "if"),
+    ),
+    "the agent's own process grows": (
+        "a here-document",
+        *("supervisor/container.py", _CONSTANT, _GROWS + _CONSTANT),
     ),
     "shared memory is not cleared": (
         "a segment that a crash leaves",
