@@ -60,7 +60,7 @@ test-torch: $(VENV) ## Run a hang, a crash, a straggler and the step count on si
 	  tests/integration/training/test_versions.py tests/integration/training/check_frameworks.py
 
 bench-time: $(VENV) ## Compare the breakdown of 30 real jobs with their own clocks, and measure its cost
-	$(BIN)/pytest -q -rP --numprocesses 4 tests/integration/training/check_breakdowns.py
+	$(BIN)/pytest -q -rP --numprocesses auto tests/integration/training/check_breakdowns.py
 	$(BIN)/pytest -q -rP tests/integration/training/check_costs.py
 
 simulate-nccl: $(VENV) ## Run JOBS (10,000) seeded jobs on the model of NCCL's streams through the analysis

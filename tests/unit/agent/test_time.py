@@ -82,6 +82,20 @@ def test_only_the_stretch_of_python_before_the_loader_is_taken_back_from_it(stre
     assert period.share_of("data") == pytest.approx(data, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("late", "shortest", "longest", "other"),
+    [(50, 0.0003, 0.0007, 0), (20, 0.001, 0.002, 0.02), (300, 0, 0.003, 0.3)],
+    ids=["the optimizer's own Python", "odd pauses", "3 ms of Python before the model"],
+)
+def test_compute_loses_only_a_real_stretch_of_python(late, shortest, longest, other):
+    """Of 1,000 samples in steps of 10 ms, `late` have waited for the GIL."""
+    period, random = Period(0), Random(0)
+    for at in range(1000):
+        period.add("compute", "", 0.125, random.uniform(shortest, longest) if at < late else 0, 0.005)
+    period.last_step = 12_500
+    assert period.share_of("other") == pytest.approx(other, rel=0.05)
+
+
 def test_a_slow_loader_is_named_once_it_has_lasted_and_is_forgotten_once_mended(pod):
     job = pod().train(60, {FORWARD: 65, LOADER: 35}, workers=[{FETCH: 1}] * 2)
     assert (job.shares["data"], job.causes) == (pytest.approx(0.35, abs=0.05), {})

@@ -17,8 +17,8 @@ PERIOD_SECONDS, WINDOW_SECONDS = 20, 300
 # The share at which a cause is named, at which it stays named, and at which it shows in one period.
 _NAMED_SHARE, _KEPT_SHARE, _PERIOD_SHARE = 0.2, 0.16, 0.12
 _FEWEST_PERIODS = {DATA: 4, COMPILING: 4, THROTTLED: 4, SAVING: 3}
-# A shorter wait for the GIL is only torch's own Python.
-_STRETCH_SECONDS = 0.0003
+# A shorter wait for the GIL is only torch's own Python. A model and its optimizer have more than a loader.
+_STRETCH_SECONDS = defaultdict(lambda: 0.0003, {COMPUTE: 0.001})
 _MOST_PLACES = 500
 # By part and place.
 Seconds = DefaultDict[Tuple[str, str], float]
@@ -50,7 +50,7 @@ class Period:
         _add(self._host, part, place, seconds)
         if delay >= switch_seconds:
             _add(self._forced, part, place, seconds)
-        elif delay >= _STRETCH_SECONDS and part != OTHER and (part, place) in self._host:
+        elif delay >= _STRETCH_SECONDS[part] and part != OTHER and (part, place) in self._host:
             self._late[part, place] += seconds
             self._delays[part] = [*self._delays[part][-100:], delay]
 
@@ -70,12 +70,13 @@ class Period:
         least = max(0.03 * self.seconds, sum(self._late.values()) if stretch and stretch[0] != OTHER else 0)
         is_known = stretch and self._forced[stretch] > least
         for (part, place), late in self._late.items():
-            delays = sorted(self._delays[part])
-            length = max(delays[len(delays) * 9 // 10] / 0.9, 2 * _STRETCH_SECONDS)
+            delays, shortest = sorted(self._delays[part]), _STRETCH_SECONDS[part]
+            length = max(delays[len(delays) * 9 // 10] / 0.9, 2 * shortest)
             # A stretch's end is too near to the call to show as a delay.
-            most = min(late * length / (length - _STRETCH_SECONDS), seconds[part, place])
+            most = min(late * length / (length - shortest), seconds[part, place])
             share = max(steps, 1) * length / _of_part(self._late, part)
-            moved = most if share > 0.75 else late * share
+            # Far too few for a stretch in each step: these are odd pauses, which stand only for themselves.
+            moved = late if share > 4 else most if share > 0.75 else late * share
             seconds[part, place] -= moved
             seconds[stretch if stretch and is_known else (OTHER, "")] += moved
         return seconds
