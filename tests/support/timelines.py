@@ -56,7 +56,7 @@ class TimedPod:
             "time": self.now,
             "rank": number,
             "is_worker": is_worker,
-            "samples": [(0.125, 0, each, step, at, False) for each in stacks],
+            "samples": [(0.125, 0, 0, False, each, step, at, False) for each in stacks],
             "cpu_seconds": 2 * cpus,
             "library": LIBRARY,
             "switch_seconds": 0.005,

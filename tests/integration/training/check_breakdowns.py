@@ -13,6 +13,7 @@ from tests.support.local_job import place_of
 SCRIPT = Path(__file__).with_name("timed.py")
 SECONDS, MOST_POINTS = 120, 5
 INPUT, SAVE = "InputBound", "SaveBound"
+PIECES = "piece between-pieces"
 # The plan, the part that is planted, the marks of its lines, and the reason.
 PLANTED = {
     "no workers": ({"compute": 0.065, "data": 0.035, "batch": 4}, "data", "read", INPUT),
@@ -32,6 +33,15 @@ PLANTED = {
         "tokenize next-call loop",
         INPUT,
     ),
+    "a tokenizer": ({"compute": 0.05, "data": 0.03, "loader": "tokenizer"}, "data", PIECES, INPUT),
+    "Python in pieces first": ({"compute": 0.05, "data": 0.003, "pieces": 0.03}, "other", PIECES, None),
+    "one call that holds the GIL": (
+        {"compute": 0.03, "native": 2_000_000, "loader": "function"},
+        "data",
+        "native",
+        INPUT,
+    ),
+    "many small layers": ({"compute": 0.002, "data": 0.002, "layers": 200}, "data", "read", None),
     "a slow metric": ({"compute": 0.03, "products": 10, "metric": 0.03}, "other", "metric", None),
     "torch.save": ({"compute": 0.1, "save": 0.3, "save_every": 7}, "saving", "write", SAVE),
     "on rank 0 of 2": ({"compute": 0.1, "save": 2, "save_every": 40, "ranks": 2}, "saving", "write", SAVE),

@@ -49,6 +49,14 @@ def vary(seconds):
     return seconds * random.uniform(0.8, 1.2)
 
 
+def in_pieces(seconds):
+    """Python that releases the GIL every millisecond, for less time than a waiting thread needs to wake."""
+    for _ in range(round(vary(seconds) * 1000)):
+        until = time.perf_counter() + 0.001
+        while time.perf_counter() < until: pass  # fmt: skip  # noqa: E701  # piece
+        torch.ones(4)  # between-pieces
+
+
 class Samples(Dataset):
     def __init__(self, seconds):
         self.seconds = seconds
@@ -72,12 +80,13 @@ class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.layer, self.square = torch.nn.Linear(4, 1), torch.ones(384, 384)
+        self.layers = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(PLAN.get("layers", 0))))
 
     def forward(self, inputs):
         time.sleep(vary(PLAN["compute"]) * (PLAN.get("slow", 1) if RANK == 5 else 1))
         for _ in range(PLAN.get("products", 0)):
             self.square @ self.square
-        return self.layer(inputs).sum()
+        return self.layer(self.layers(inputs)).sum()
 
 
 def generated():
@@ -86,8 +95,16 @@ def generated():
         yield torch.ones(1, 4)
 
 
+def tokenized():
+    while True:
+        in_pieces(PLAN["data"])
+        yield torch.ones(1, 4)
+
+
 def get_batch():
-    time.sleep(vary(PLAN["data"]))  # function
+    sum(range(PLAN.get("native", 0)))  # native
+    if "data" in PLAN:
+        time.sleep(vary(PLAN["data"]))  # function
     return torch.ones(1, 4)
 
 
@@ -99,7 +116,8 @@ def queued():
 
 def batches():
     if kind := PLAN.get("loader"):
-        return {"generator": generated, "queue": queued, "function": lambda: iter(get_batch, None)}[kind]()
+        loaders = {"generator": generated, "tokenizer": tokenized, "queue": queued}
+        return loaders[kind]() if kind in loaders else iter(get_batch, None)
     return DataLoader(Samples(PLAN.get("data", 0)), BATCH, num_workers=PLAN.get("workers", 0))
 
 
@@ -171,6 +189,7 @@ def main():
             return
         if "metric" in PLAN:
             time.sleep(vary(PLAN["metric"]))  # metric
+        in_pieces(PLAN.get("pieces", 0))
         until = time.perf_counter() + vary(PLAN.get("python", 0))
         while time.perf_counter() < until: pass  # fmt: skip  # noqa: E701  # python
         CLOCK.end("other")

@@ -10,7 +10,6 @@ import pytest
 from pytorchjob_operator.agent.monitor.cpus import Cpus
 from pytorchjob_operator.agent.monitor.job_time import JobTime
 from pytorchjob_operator.agent.monitor.parts import Classifier
-from pytorchjob_operator.agent.monitor.rank_time import Period
 from pytorchjob_operator.agent.wire.figures import PodReport
 from pytorchjob_operator.agent.wire.times import Bottleneck, Breakdown, Part, Profile, TimedStack
 from tests.streams.layouts import random_layout
@@ -69,31 +68,6 @@ def test_the_training_loop_is_neither_a_loader_nor_a_save(name):
         classifier.part_of(x, is_communicating=False, is_on_gpu=False) for x in (loop + FORWARD[1:], loop)
     ]
     assert parts == ["compute", "other"]
-
-
-@pytest.mark.parametrize(("stretches", "data"), [(1, 0.02), (8, 0.02 + 0.2 * 7 / 8)])
-def test_only_the_stretch_of_python_before_the_loader_is_taken_back_from_it(stretches, data):
-    """A fifth of each step of 20 ms is pure Python, and all its samples are taken in the loader."""
-    period, random = Period(0), Random(0)
-    for at in range(1000):
-        delay = random.uniform(0, 0.004) if at < 200 else 0
-        period.add("data" if at < 220 else "compute", "", 0.125, delay, 0.005)
-    period.last_step = round(125 / 0.02 / stretches)
-    assert period.share_of("data") == pytest.approx(data, abs=0.01)
-
-
-@pytest.mark.parametrize(
-    ("late", "shortest", "longest", "other"),
-    [(50, 0.0003, 0.0007, 0), (20, 0.001, 0.002, 0.02), (300, 0, 0.003, 0.3)],
-    ids=["the optimizer's own Python", "odd pauses", "3 ms of Python before the model"],
-)
-def test_compute_loses_only_a_real_stretch_of_python(late, shortest, longest, other):
-    """Of 1,000 samples in steps of 10 ms, `late` have waited for the GIL."""
-    period, random = Period(0), Random(0)
-    for at in range(1000):
-        period.add("compute", "", 0.125, random.uniform(shortest, longest) if at < late else 0, 0.005)
-    period.last_step = 12_500
-    assert period.share_of("other") == pytest.approx(other, rel=0.05)
 
 
 def test_a_slow_loader_is_named_once_it_has_lasted_and_is_forgotten_once_mended(pod):

@@ -1,5 +1,6 @@
 """Which sample stands for which time."""
 
+import sys
 import threading
 import time
 
@@ -14,4 +15,24 @@ def test_the_time_in_which_the_sampler_is_held_up_belongs_to_what_it_saw_before(
         timeline.add([Frame("train.py", 1, function, is_new=False)], 1, 1.0, is_communicating=False)
         # Plays its write to a volume that the save keeps busy.
         time.sleep(0.3 if function == "save" else 0)
-    assert sum(seconds for seconds, _, frames, *_ in timeline._samples if frames[0][2] == "save") >= 0.3
+    assert sum(seconds for seconds, _, _, _, frames, *_ in timeline._samples if frames[0][2] == "save") >= 0.3
+
+
+def test_a_second_look_follows_a_wait_for_the_gil_and_finds_the_main_thread(tmp_path):
+    timeline, stopping = Timeline(str(tmp_path / "times")), threading.Event()
+
+    def sample():
+        for _ in range(100):
+            timeline.wait_until_due(stopping, 0.05)
+            timeline.add([], 1, 1.0, is_communicating=False)
+            timeline.look_again(stopping, 0.05)
+            if timeline._samples[-1][3]:
+                break
+        stopping.set()
+
+    threading.Thread(target=sample).start()
+    while not stopping._flag:
+        pass
+    (_, delay, sleeps, *_), (_, _, _, is_second, frames, *_) = timeline._samples[-2:]
+    assert (delay >= sys.getswitchinterval(), sleeps > 0, is_second) == (True, True, True)
+    assert any(file == __file__ for file, *_ in frames)

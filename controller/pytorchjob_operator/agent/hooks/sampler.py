@@ -23,6 +23,8 @@ from pytorchjob_operator.agent.hooks.timeline import Timeline
 # It has the stacks written, even while a thread holds the GIL.
 STACK_SIGNAL = signal.SIGRTMIN + 11 if sys.platform == "linux" else 0
 _SAMPLE_SECONDS, _WRITE_SECONDS = 0.125, 1
+# For so long after the first step it samples twice as often, since its figures rest on few samples.
+_EARLY_SECONDS = 300
 # Of one core. If sampling costs more, it is done less often.
 _MOST_SHARE = 0.004
 # A rank that has stood still for this long is traced: if it seems to wait for others, and in any case.
@@ -119,8 +121,11 @@ class Sampler:
                 began = time.thread_time()
                 with contextlib.suppress(Exception):
                     self._sample(time.time())
+                    self._timeline.look_again(self._stopping, pause)
                 cost = (time.thread_time() - began) / _MOST_SHARE
-                pause = min(max(0.9 * pause + 0.1 * cost, _SAMPLE_SECONDS), _WRITE_SECONDS)
+                is_early = time.time() - (self.steps.first_at or self.steps.signs_since) < _EARLY_SECONDS
+                shortest = _SAMPLE_SECONDS / 2 if is_early else _SAMPLE_SECONDS
+                pause = min(max(0.9 * pause + 0.1 * cost, shortest), _WRITE_SECONDS)
             if self.steps.count or self.steps.are_missed:
                 self._write(time.time(), [])
         except Exception:

@@ -19,12 +19,9 @@ def frames_in_dump(dump: str) -> list[Any]:
 
 def own_frames(frames: list[Any], library: str) -> list[Any]:
     """Those of the user's own code. `library` is the folder of the standard library."""
-    ours = "/pytorchjob_operator/agent/hooks/"
-    return [
-        f
-        for f in frames
-        if not ("-packages/" in f[0] or ours in f[0] or f[0].startswith((library, "<frozen")))
-    ]
+    # torch.fx gives each graph's code a file name of its own.
+    ours, others = "/pytorchjob_operator/agent/hooks/", (library, "<frozen", "<eval_with_key>")
+    return [f for f in frames if not ("-packages/" in f[0] or ours in f[0] or f[0].startswith(others))]
 
 
 def place_of(frames: list[Any], library: str) -> str:

@@ -171,7 +171,7 @@ def _workers_usage(batches: list[dict[str, Any]]) -> tuple[float, Counter[str]]:
     seconds = 0.0
     places: Counter[str] = Counter()
     for batch in batches:
-        samples = [(sample[0], after_fork(sample[2])) for sample in batch["samples"]]
+        samples = [(length, after_fork(frames)) for length, _, _, _, frames, *_ in batch["samples"]]
         busy = [(length, frames) for length, frames in samples if _is_fetching(frames)]
         seconds += sum(length for length, _ in samples) if busy else 0
         for length, frames in busy:

@@ -6,9 +6,10 @@ So an evaluation or a save, however long, lies in one period, and cannot pass fo
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any, DefaultDict, Iterable, Tuple
+from typing import Any, Iterable
 
 from pytorchjob_operator.agent.monitor.frames import place_of
+from pytorchjob_operator.agent.monitor.gil_waits import GilWaits, Look, Origins, Seconds, Where, look_at
 from pytorchjob_operator.agent.monitor.parts import Classifier
 from pytorchjob_operator.agent.wire import times
 from pytorchjob_operator.agent.wire.times import COMPILING, COMPUTE, DATA, OTHER, SAVING, THROTTLED, Breakdown
@@ -17,69 +18,36 @@ PERIOD_SECONDS, WINDOW_SECONDS = 20, 300
 # The share at which a cause is named, at which it stays named, and at which it shows in one period.
 _NAMED_SHARE, _KEPT_SHARE, _PERIOD_SHARE = 0.2, 0.16, 0.12
 _FEWEST_PERIODS = {DATA: 4, COMPILING: 4, THROTTLED: 4, SAVING: 3}
-# A shorter wait for the GIL is only torch's own Python. A model and its optimizer have more than a loader.
-_STRETCH_SECONDS = defaultdict(lambda: 0.0003, {COMPUTE: 0.001})
+_SURELY_SEEN_SECONDS = 0.3
 _MOST_PLACES = 500
-# By part and place.
-Seconds = DefaultDict[Tuple[str, str], float]
 
 
 def _of_part(seconds: Seconds, part: str) -> float:
     return sum(amount for (name, _), amount in seconds.items() if name == part)
 
 
-def _add(total: Seconds, part: str, place: str, seconds: float) -> None:
-    total[part, place if (part, place) in total or len(total) < _MOST_PLACES else ""] += seconds
+def _add(total: Seconds, where: Where, seconds: float) -> Where:
+    where = where if where in total or len(total) < _MOST_PLACES else (where[0], "")
+    total[where] += seconds
+    return where
 
 
 class Period:
-    def __init__(self, first_step: int) -> None:
+    def __init__(self, first_step: int, origins: Origins) -> None:
         self.seconds = self.throttled_seconds = 0.0
         self.first_step = self.last_step = first_step
         # For how long the GPU's load was known, and how much of that it was idle.
         self.gpu_seconds = self.idle_seconds = 0.0
         self._host: Seconds = defaultdict(float)
-        # Of samples that had to wait for the GIL: their time, and by part their delays. And the time of those
-        # that took it by force, which are in a long stretch of Python.
-        self._late: Seconds = defaultdict(float)
-        self._delays: dict[str, list[float]] = defaultdict(list)
-        self._forced: Seconds = defaultdict(float)
+        self._waits = GilWaits(origins)
 
-    def add(self, part: str, place: str, seconds: float, delay: float, switch_seconds: float) -> None:
+    def add(self, look: Look, seconds: float) -> None:
         self.seconds += seconds
-        _add(self._host, part, place, seconds)
-        if delay >= switch_seconds:
-            _add(self._forced, part, place, seconds)
-        elif delay >= _STRETCH_SECONDS[part] and part != OTHER and (part, place) in self._host:
-            self._late[part, place] += seconds
-            self._delays[part] = [*self._delays[part][-100:], delay]
+        self._waits.add(look._replace(where=_add(self._host, look.where, seconds)), seconds)
 
     def by_place(self) -> Seconds:
-        seconds = self._corrected()
+        seconds = self._waits.corrected(self._host, self.last_step - self.first_step)
         return self._as_the_gpu_sees_it(seconds) if self.gpu_seconds else seconds
-
-    def _corrected(self) -> Seconds:
-        """A sample that is due in pure Python is taken at the next call that releases the GIL.
-
-        That may be in the next part. So one such stretch in each step is taken back from each part. It is
-        as long as the longest delays.
-        """
-        seconds, steps = self._host.copy(), self.last_step - self.first_step
-        stretch = max(self._forced, key=self._forced.__getitem__, default=None)
-        # Less than this is noise, such as a collection of garbage, or a thread that had lost its core.
-        least = max(0.03 * self.seconds, sum(self._late.values()) if stretch and stretch[0] != OTHER else 0)
-        is_known = stretch and self._forced[stretch] > least
-        for (part, place), late in self._late.items():
-            delays, shortest = sorted(self._delays[part]), _STRETCH_SECONDS[part]
-            length = max(delays[len(delays) * 9 // 10] / 0.9, 2 * shortest)
-            # A stretch's end is too near to the call to show as a delay.
-            most = min(late * length / (length - shortest), seconds[part, place])
-            share = max(steps, 1) * length / _of_part(self._late, part)
-            # Far too few for a stretch in each step: these are odd pauses, which stand only for themselves.
-            moved = late if share > 4 else most if share > 0.75 else late * share
-            seconds[part, place] -= moved
-            seconds[stretch if stretch and is_known else (OTHER, "")] += moved
-        return seconds
 
     def _as_the_gpu_sees_it(self, seconds: Seconds) -> Seconds:
         """The host's other work costs only as far as the GPU is idle. A save or a compilation drains it."""
@@ -110,39 +78,54 @@ class RankTime:
         self._library, self._classifier = library, Classifier(library)
         self._periods: list[Period] = []
         self._earlier: Seconds = defaultdict(float)
-        self._trained_at, self._saving_samples = 0.0, 0
+        self._origins = Origins()
+        self._trained_at, self._saving_samples, self._saving_seconds = 0.0, 0, 0.0
 
     def add(self, batch: dict[str, Any], gpu_load: float | None, throttled: float) -> list[tuple[Any, ...]]:
-        """Returns each sample's part, frames and seconds."""
-        self.facts, found = {key: value for key, value in batch.items() if key != "samples"}, []
-        for seconds, delay, frames, step, trained_at, is_communicating in batch["samples"]:
+        """Returns the parts, frames and seconds that its samples stand for."""
+        self.facts = {key: value for key, value in batch.items() if key != "samples"}
+        found: list[tuple[Any, ...]] = []
+        for seconds, delay, sleeps, is_second, frames, step, trained_at, is_communicating in batch["samples"]:
             part = self._classifier.part_of(
                 frames, is_communicating=is_communicating, is_on_gpu=batch["uses_gpu"]
             )
-            if not self._periods:
-                self._periods.append(Period(step))
-            elif trained_at != self._trained_at and self._periods[-1].seconds >= PERIOD_SECONDS:
-                self._end_period(step)
-            period, self._trained_at = self._periods[-1], trained_at
-            period.add(part, place_of(frames, self._library), seconds, delay, batch["switch_seconds"])
-            period.last_step = step
+            where = part, place_of(frames, self._library)
+            look = look_at(where, frames, delay, sleeps, batch["switch_seconds"])
+            self._origins.note(look, is_second=is_second)
+            if not seconds:
+                continue
+            period = self._period_at(step, trained_at)
+            period.add(look, seconds)
             period.throttled_seconds += throttled * seconds
             if gpu_load is not None and batch["uses_gpu"]:
                 period.gpu_seconds += seconds
                 period.idle_seconds += seconds * (1 - gpu_load)
-            self._saving_samples = self._saving_samples + 1 if part == SAVING else 0
-            if self._saving_samples >= (1 if self.saved_at else 3):
-                self.saved_at = batch["time"]
-            found.append((part, frames, seconds))
+            self._note_save(seconds if part == SAVING else 0)
+            found += self._origins.stacks(look, seconds)
         return found
+
+    def _period_at(self, step: int, trained_at: float) -> Period:
+        if not self._periods:
+            self._periods.append(Period(step, self._origins))
+        elif trained_at != self._trained_at and self._periods[-1].seconds >= PERIOD_SECONDS:
+            self._end_period(step)
+        self._trained_at, self._periods[-1].last_step = trained_at, step
+        return self._periods[-1]
+
+    def _note_save(self, seconds: float) -> None:
+        self._saving_samples = self._saving_samples + 1 if seconds else 0
+        self._saving_seconds = self._saving_seconds + seconds if seconds else 0
+        is_long = self._saving_samples >= 3 and self._saving_seconds >= _SURELY_SEEN_SECONDS
+        if seconds and (self.saved_at or is_long):
+            self.saved_at = self.facts["time"]
 
     def _end_period(self, step: int) -> None:
         periods = self._periods
         while (
             len(periods) > 6 and sum(each.seconds for each in periods[1:]) >= WINDOW_SECONDS - PERIOD_SECONDS
         ):
-            for (part, place), seconds in periods.pop(0).by_place().items():
-                _add(self._earlier, part, place, seconds)
+            for where, seconds in periods.pop(0).by_place().items():
+                _add(self._earlier, where, seconds)
         total, lasting = sum(each.seconds for each in periods), {}
         for kind, fewest in () if self._is_host_only else _FEWEST_PERIODS.items():
             shares = [each.share_of(kind) for each in periods]
@@ -154,7 +137,7 @@ class RankTime:
             if is_typical and share >= limit:
                 lasting[kind] = share
         self.lasting = lasting
-        periods.append(Period(step))
+        periods.append(Period(step, self._origins))
 
     def has_stepped_within(self, seconds: float) -> bool:
         return bool(self.facts["time"] - self._trained_at < seconds)
