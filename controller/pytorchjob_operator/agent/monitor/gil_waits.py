@@ -92,8 +92,11 @@ class Origins:
         is_seen = origins and place.waits[STARVED] + sum(origins.values()) > _ODD_SHARE * place.waits[wait]
         if wait == FORCED and not (is_seen and place.ends_a_stretch):
             origins = {where: 1}
+        elif wait == STARVED and not place.ends_a_stretch:
+            # If it lies among the brief releases, it is one of its own origins.
+            origins[where] = max(place.looks_within - place.waits[FORCED], 1)
         elif not is_seen:
-            origins = {where if wait == STARVED and not place.ends_a_stretch else _UNKNOWN: 1}
+            origins = {_UNKNOWN: 1}
         total = sum(origins.values())
         return ((origin, count / total) for origin, count in origins.items())
 
