@@ -59,7 +59,7 @@ test-torch: $(VENV) ## Run a hang, a crash, a straggler and the step count on si
 	TORCH_VERSIONS="2.1 2.4 2.6 2.8 2.10 2.14" $(BIN)/pytest -q -rP --numprocesses 3 \
 	  tests/integration/training/test_versions.py tests/integration/training/check_frameworks.py
 
-bench-time: $(VENV) ## Compare the breakdown of 30 real jobs with their own clocks, and measure its cost
+bench-time: $(VENV) ## Compare the breakdown of 34 real jobs with their own clocks, and measure its cost
 	$(BIN)/pytest -q -rP --numprocesses auto tests/integration/training/check_breakdowns.py
 	$(BIN)/pytest -q -rP tests/integration/training/check_costs.py
 

@@ -87,6 +87,7 @@ STEPS = {
     "3 ms before the model": [READ, Span(LOGGING, 0.003, "python"), Span(FORWARD, 0.007)],
     "7 ms in the dataset": [Span(DATASET, 0.007, "python"), MODEL],
     "one native call in the dataset": [Span(DATASET, 0.02, "native"), MODEL],
+    "the same, and a brief release": [Span(DATASET, 0.02, "native"), Span(LOADER, 0.0002), MODEL],
     "the optimizer's own Python": [READ, MODEL, Span(OPTIMIZER, 0.003, "python"), Span(OPTIMIZER, 0.001)],
     "eight stretches, each before a read": [
         *[Span(DATASET, 0.002, "python"), Span(DATASET, 0.002)] * 8,

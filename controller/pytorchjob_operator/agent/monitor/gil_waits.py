@@ -35,9 +35,11 @@ class Look(NamedTuple):
 
 
 def look_at(where: Where, frames: Any, delay: float, sleeps: int, switch_seconds: float) -> Look:
-    """A waiting thread wakes at each release, once in each switch interval, and twice as it takes over."""
+    """A waiting thread wakes at each release, once in each switch interval, and as it takes over."""
     if delay >= switch_seconds:
-        return Look(where, frames, delay, FORCED if sleeps <= delay / switch_seconds + 2 else STARVED)
+        # Taking over may cost one more, which tells only in a wait that is long enough.
+        most_sleeps = delay // switch_seconds + (2 if delay >= 2 * switch_seconds else 1)
+        return Look(where, frames, delay, FORCED if sleeps <= most_sleeps else STARVED)
     is_late = delay >= _STRETCH_SECONDS[where[0]] and where[0] != OTHER
     # An optimizer walks its parameters in Python before it first releases the GIL.
     is_spilled = is_late and not any("/torch/optim/" in frame[0] for frame in frames)
@@ -52,6 +54,8 @@ class _Place:
         self.frames: Any = ()
         # Where those began that came here from within a stretch.
         self.origins: Counter[Where] = Counter()
+        # Where a second look last found it at once. Looks that pass this place by end there.
+        self.next: Where | None = None
 
     @property
     def ends_a_stretch(self) -> bool:
@@ -78,8 +82,10 @@ class Origins:
             return
         place = self._place(first.where)
         place.looks, place.frames = place.looks + 1, first.frames
-        has_moved_on = first.wait == FORCED and look.where != first.where
-        if has_moved_on or look.delay >= _STRETCH_SECONDS[COMPUTE]:
+        has_waited, has_moved = look.delay >= _STRETCH_SECONDS[COMPUTE], look.where != first.where
+        if has_moved and not has_waited:
+            place.next = look.where
+        if has_waited or (has_moved and first.wait == FORCED):
             place.looks_within += 1
             origins = self._place(look.where).origins
             if first.where in origins or len(origins) < _MOST_ORIGINS:
@@ -87,14 +93,16 @@ class Origins:
 
     def shares(self, where: Where, wait: str) -> Iterator[tuple[Where, float]]:
         place = self._place(where)
-        origins = {key: n for key, n in place.origins.items() if not self._place(key).ends_a_stretch}
+        passed = self._place(place.next).origins if place.next else {}
+        seen = place.origins + Counter({key: n for key, n in passed.items() if key != where})
+        origins = {key: n for key, n in seen.items() if not self._place(key).ends_a_stretch}
         # A stretch that is shorter than the switch interval is never seen from within.
         is_seen = origins and place.waits[STARVED] + sum(origins.values()) > _ODD_SHARE * place.waits[wait]
         if wait == FORCED and not (is_seen and place.ends_a_stretch):
             origins = {where: 1}
         elif wait == STARVED and not place.ends_a_stretch:
             # If it lies among the brief releases, it is one of its own origins.
-            origins[where] = max(place.looks_within - place.waits[FORCED], 1)
+            origins[where] = max(place.looks_within - place.waits[FORCED], origins.get(where, 1))
         elif not is_seen:
             origins = {_UNKNOWN: 1}
         total = sum(origins.values())

@@ -40,12 +40,20 @@ class Period:
         self.gpu_seconds = self.idle_seconds = 0.0
         self._host: Seconds = defaultdict(float)
         self._waits = GilWaits(origins)
+        self._settled: Seconds = {}
 
     def add(self, look: Look, seconds: float) -> None:
         self.seconds += seconds
         self._waits.add(look._replace(where=_add(self._host, look.where, seconds)), seconds)
 
+    def settle(self) -> None:
+        """Once it has ended, and again as more is known of where its waits began."""
+        self._settled = self._work_out()
+
     def by_place(self) -> Seconds:
+        return self._settled or self._work_out()
+
+    def _work_out(self) -> Seconds:
         seconds = self._waits.corrected(self._host, self.last_step - self.first_step)
         return self._as_the_gpu_sees_it(seconds) if self.gpu_seconds else seconds
 
@@ -126,6 +134,8 @@ class RankTime:
         ):
             for where, seconds in periods.pop(0).by_place().items():
                 _add(self._earlier, where, seconds)
+        for each in periods:
+            each.settle()
         total, lasting = sum(each.seconds for each in periods), {}
         for kind, fewest in () if self._is_host_only else _FEWEST_PERIODS.items():
             shares = [each.share_of(kind) for each in periods]
