@@ -4,6 +4,7 @@ import os
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -15,36 +16,48 @@ from tests.support.processes import free_port, tool
 from tests.support.waiting import wait_for
 
 PAIRS, PODS, TOKEN = 15, 512, "token"
-# It prints the mean time of a step, of about 10 ms.
+BOTH = True, False
+# Two of these take turns of 10 steps, through named pipes. Each prints its mean step, of about 10 ms.
 STEPS = """
-import time, torch
+import os, sys, time, torch
 from torch.utils.data import DataLoader, TensorDataset
 torch.set_num_threads(1)
+own, other = (os.open(path, os.O_RDWR) for path in sys.argv[1:3])
+if sys.argv[3] == "first":
+    os.write(own, b".")
 model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(8)))
 optimizer = torch.optim.Adam(model.parameters())
-for step, (batch,) in enumerate(DataLoader(TensorDataset(torch.randn(1, 256).expand(10**6, 256)), 160)):
-    model(batch).square().mean().backward()
-    optimizer.step()
-    if step == 100:
-        began = time.perf_counter(), time.thread_time(), time.process_time()
-    if step == 700:
-        ended = time.perf_counter(), time.thread_time(), time.process_time()
-        print(*((end - begin) / 600 for begin, end in zip(began, ended)))
-        break
+batches = iter(DataLoader(TensorDataset(torch.randn(1, 256).expand(10**6, 256)), 160))
+turns = []
+for _ in range(70):
+    os.read(own, 1)
+    began, began_cpu = time.perf_counter(), time.thread_time()
+    for _ in range(10):
+        model(next(batches)[0]).square().mean().backward()
+        optimizer.step()
+    turns.append((time.perf_counter() - began, time.thread_time() - began_cpu))
+    os.write(other, b".")
+print(*(sum(each) / 600 for each in zip(*turns[10:])))
 """
 
 
 @pytest.mark.timeout(900)
 def test_a_step_of_10_ms(tmp_path):
-    """The machine's speed drifts by more than 1%, so the time that the step is held up is shown too."""
-    pod, runs = Pod(tmp_path, Path(tool("torch", "python3"))), []
-    agent = {"collector": "train-master-0", "port": free_port(), "token": TOKEN}
+    """The machine's speed drifts by several percent within seconds, so the two runs of a pair take turns."""
+    pods = {has_agent: Pod(tmp_path / str(has_agent), Path(tool("torch", "python3"))) for has_agent in BOTH}
+    agent, runs = {"collector": "train-master-0", "port": free_port(), "token": TOKEN}, []
+
+    def run(has_agent, number):
+        pipes = [str(tmp_path / f"{number}-{each}") for each in (has_agent, not has_agent)]
+        turn = "first" if number % 2 == has_agent else "second"
+        output = pods[has_agent].run("python", "-c", STEPS, *pipes, turn, **(agent if has_agent else {}))[0]
+        return [*map(float, output.split())]
+
     for number in range(PAIRS):
-        order = [agent, {}][:: (-1) ** number]
-        found = {
-            bool(each): [*map(float, pod.run("python", "-c", STEPS, **each)[0].split())] for each in order
-        }
-        runs.append(found)
+        for has_agent in BOTH:
+            os.mkfifo(tmp_path / f"{number}-{has_agent}")
+        with ThreadPoolExecutor() as pool:
+            runs.append(dict(zip(BOTH, pool.map(run, BOTH, [number] * 2), strict=True)))
     ratios = sorted(run[True][0] / run[False][0] for run in runs)
     held_up = statistics.median(run[True][0] / run[True][1] - run[False][0] / run[False][1] for run in runs)
     print(
@@ -52,7 +65,7 @@ def test_a_step_of_10_ms(tmp_path):
         f" {statistics.median(ratios):.3f} times as long ({ratios[0]:.3f} to {ratios[-1]:.3f}),"
         f" and is held up for {held_up:.2%} more"
     )
-    assert held_up < 0.01
+    assert (statistics.median(ratios) < 1.01, held_up < 0.01) == (True, True)
 
 
 def pod_report(number, *, with_time, with_profile):
