@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import pytest
 
-from pytorchjob_operator.agent.monitor.rank_time import RankTime
+from pytorchjob_operator.agent.monitor.gil_waits import Origins, look_at
+from pytorchjob_operator.agent.monitor.rank_time import Period, RankTime
 from tests.support.timelines import FETCH, FORWARD, LIBRARY, LOADER, LOGGING, stack
 
 SWITCH, WAKING, INTERVAL, SECONDS = 0.005, 0.00005, 1 / 16, 300
@@ -108,6 +109,32 @@ def test_each_part_gets_its_own_time(name, odd_pauses):
         {part: truth[part] for part in PARTS.values()}, abs=0.05
     )
     assert list(rank.lasting) == ["data"] * (truth["data"] > 0.2)
+
+
+@pytest.mark.parametrize(("stretches", "data"), [(1, 0.02), (8, 0.02 + 0.2 * 7 / 8)])
+def test_only_the_stretch_of_python_before_the_loader_is_taken_back_from_it(stretches, data):
+    """A fifth of each step of 20 ms is pure Python, and all its samples are taken in the loader."""
+    period, random = Period(0, Origins()), Random(0)
+    for at in range(1000):
+        delay = random.uniform(0, 0.004) if at < 200 else 0
+        period.add(look_at(("data" if at < 220 else "compute", ""), (), delay, 1, SWITCH), 0.125)
+    period.last_step = round(125 / 0.02 / stretches)
+    assert period.share_of("data") == pytest.approx(data, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("late", "shortest", "longest", "other"),
+    [(50, 0.0003, 0.0007, 0), (20, 0.001, 0.002, 0.02), (300, 0, 0.003, 0.3)],
+    ids=["the optimizer's own Python", "odd pauses", "3 ms of Python before the model"],
+)
+def test_compute_loses_only_a_real_stretch_of_python(late, shortest, longest, other):
+    """Of 1,000 samples in steps of 10 ms, `late` have waited for the GIL."""
+    period, random = Period(0, Origins()), Random(0)
+    for at in range(1000):
+        delay = random.uniform(shortest, longest) if at < late else 0
+        period.add(look_at(("compute", ""), (), delay, 1, SWITCH), 0.125)
+    period.last_step = 12_500
+    assert period.share_of("other") == pytest.approx(other, rel=0.05)
 
 
 def test_the_line_and_the_flame_graph_show_where_the_wait_began():

@@ -23,7 +23,11 @@ _UNKNOWN = OTHER, ""
 _STRETCH_SECONDS = defaultdict(lambda: 0.0003, {COMPUTE: 0.001})
 # What is rarer than this shows only odd pauses, such as a collection of garbage.
 _ODD_SHARE = 0.05
-_MOST_PLACES, _MOST_ORIGINS = 500, 20
+MOST_PLACES, _MOST_ORIGINS = 500, 20
+
+
+def of_part(seconds: Seconds, part: str) -> float:
+    return sum(amount for (name, _), amount in seconds.items() if name == part)
 
 
 class Look(NamedTuple):
@@ -70,7 +74,7 @@ class Origins:
         self._last = Look(_UNKNOWN, (), 0, "")
 
     def _place(self, where: Where) -> _Place:
-        if where not in self._places and len(self._places) < _MOST_PLACES:
+        if where not in self._places and len(self._places) < MOST_PLACES:
             self._places[where] = _Place()
         return self._places.get(where) or _Place()
 
@@ -148,6 +152,6 @@ class GilWaits:
         length = max(delays[len(delays) * 9 // 10] / 0.9, 2 * shortest)
         # A stretch's end is too near to the call to show as a delay.
         most = min(late * length / (length - shortest), seen[where] - long)
-        share = max(steps, 1) * length / sum(each for key, each in short.items() if key[0] == part)
+        share = max(steps, 1) * length / of_part(short, part)
         # Far too few for a stretch in each step: these are odd pauses, which stand only for themselves.
         return late if share > 4 else most if share > 0.75 else late * share

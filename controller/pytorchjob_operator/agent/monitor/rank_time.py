@@ -9,7 +9,16 @@ from collections import defaultdict
 from typing import Any, Iterable
 
 from pytorchjob_operator.agent.monitor.frames import place_of
-from pytorchjob_operator.agent.monitor.gil_waits import GilWaits, Look, Origins, Seconds, Where, look_at
+from pytorchjob_operator.agent.monitor.gil_waits import (
+    MOST_PLACES,
+    GilWaits,
+    Look,
+    Origins,
+    Seconds,
+    Where,
+    look_at,
+    of_part,
+)
 from pytorchjob_operator.agent.monitor.parts import Classifier
 from pytorchjob_operator.agent.wire import times
 from pytorchjob_operator.agent.wire.times import COMPILING, COMPUTE, DATA, OTHER, SAVING, THROTTLED, Breakdown
@@ -19,15 +28,10 @@ PERIOD_SECONDS, WINDOW_SECONDS = 20, 300
 _NAMED_SHARE, _KEPT_SHARE, _PERIOD_SHARE = 0.2, 0.16, 0.12
 _FEWEST_PERIODS = {DATA: 4, COMPILING: 4, THROTTLED: 4, SAVING: 3}
 _SURELY_SEEN_SECONDS = 0.3
-_MOST_PLACES = 500
-
-
-def _of_part(seconds: Seconds, part: str) -> float:
-    return sum(amount for (name, _), amount in seconds.items() if name == part)
 
 
 def _add(total: Seconds, where: Where, seconds: float) -> Where:
-    where = where if where in total or len(total) < _MOST_PLACES else (where[0], "")
+    where = where if where in total or len(total) < MOST_PLACES else (where[0], "")
     total[where] += seconds
     return where
 
@@ -61,7 +65,7 @@ class Period:
         """The host's other work costs only as far as the GPU is idle. A save or a compilation drains it."""
         idle = self.seconds * self.idle_seconds / self.gpu_seconds
         for parts in ((SAVING, COMPILING), (DATA, OTHER)):
-            total = sum(_of_part(seconds, part) for part in parts)
+            total = sum(of_part(seconds, part) for part in parts)
             exposed = min(total, idle)
             idle -= exposed
             for key in [key for key in seconds if key[0] in parts and total]:
@@ -71,7 +75,7 @@ class Period:
 
     def share_of(self, kind: str) -> float:
         if kind != THROTTLED:
-            return _of_part(self.by_place(), kind) / self.seconds
+            return of_part(self.by_place(), kind) / self.seconds
         most = self.idle_seconds / self.gpu_seconds if self.gpu_seconds else 1
         return min(self.throttled_seconds / self.seconds, most)
 
